@@ -1,0 +1,148 @@
+"""Erlang-style supervision trees for Python, built on Trio.
+
+Names load on first use, so that a client of a running tree never imports Trio.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .control import ControlSpec
+    from .host.beside_asyncio import AsyncioTree, open_tree_in_asyncio
+    from .host.foreground import main
+    from .host.in_thread import BlockingTree, open_tree_in_thread
+    from .process import (
+        CommandProbe,
+        HttpProbe,
+        Limits,
+        Log,
+        LogProbe,
+        NotifyProbe,
+        ProcessSpec,
+        Socket,
+        TcpProbe,
+        UptimeProbe,
+    )
+    from .tree.context import RunContext, current_path, current_tree, stop_requested, wait_stop_requested
+    from .tree.errors import (
+        ChildExists,
+        ChildNotFound,
+        NotSupported,
+        SpecError,
+        StartFailed,
+        StopTimedOut,
+        SupervisionError,
+        SupervisorGaveUp,
+        TreeClosed,
+    )
+    from .tree.events import Event
+    from .tree.handle import Tree
+    from .tree.health import FunctionProbe, Probe, ProbeFailed
+    from .tree.opening import open_tree, run_tree
+    from .tree.policy import Backoff, RestartLimit
+    from .tree.render import render_tree
+    from .tree.specs import ChildSpec, SupervisorSpec
+    from .tree.status import Changes, ChildStatus, Exit
+    from .tree.task import TaskSpec, ValueOf
+
+__all__ = [
+    "AsyncioTree",
+    "Backoff",
+    "BlockingTree",
+    "Changes",
+    "ChildExists",
+    "ChildNotFound",
+    "ChildSpec",
+    "ChildStatus",
+    "CommandProbe",
+    "ControlSpec",
+    "Event",
+    "Exit",
+    "FunctionProbe",
+    "HttpProbe",
+    "Limits",
+    "Log",
+    "LogProbe",
+    "NotSupported",
+    "NotifyProbe",
+    "Probe",
+    "ProbeFailed",
+    "ProcessSpec",
+    "RestartLimit",
+    "RunContext",
+    "Socket",
+    "SpecError",
+    "StartFailed",
+    "StopTimedOut",
+    "SupervisionError",
+    "SupervisorGaveUp",
+    "SupervisorSpec",
+    "TaskSpec",
+    "TcpProbe",
+    "Tree",
+    "TreeClosed",
+    "UptimeProbe",
+    "ValueOf",
+    "current_path",
+    "current_tree",
+    "main",
+    "open_tree",
+    "open_tree_in_asyncio",
+    "open_tree_in_thread",
+    "render_tree",
+    "run_tree",
+    "stop_requested",
+    "wait_stop_requested",
+]
+
+_HOMES = {
+    "control": ("ControlSpec",),
+    "host.beside_asyncio": ("AsyncioTree", "open_tree_in_asyncio"),
+    "host.foreground": ("main",),
+    "host.in_thread": ("BlockingTree", "open_tree_in_thread"),
+    "process": (
+        "CommandProbe",
+        "HttpProbe",
+        "Limits",
+        "Log",
+        "LogProbe",
+        "NotifyProbe",
+        "ProcessSpec",
+        "Socket",
+        "TcpProbe",
+        "UptimeProbe",
+    ),
+    "tree.context": ("RunContext", "current_path", "current_tree", "stop_requested", "wait_stop_requested"),
+    "tree.errors": (
+        "ChildExists",
+        "ChildNotFound",
+        "NotSupported",
+        "SpecError",
+        "StartFailed",
+        "StopTimedOut",
+        "SupervisionError",
+        "SupervisorGaveUp",
+        "TreeClosed",
+    ),
+    "tree.events": ("Event",),
+    "tree.handle": ("Tree",),
+    "tree.health": ("FunctionProbe", "Probe", "ProbeFailed"),
+    "tree.opening": ("open_tree", "run_tree"),
+    "tree.policy": ("Backoff", "RestartLimit"),
+    "tree.render": ("render_tree",),
+    "tree.specs": ("ChildSpec", "SupervisorSpec"),
+    "tree.status": ("Changes", "ChildStatus", "Exit"),
+    "tree.task": ("TaskSpec", "ValueOf"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for home, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(f".{home}", __name__), name)
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return list(__all__)

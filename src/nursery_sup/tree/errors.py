@@ -1,0 +1,65 @@
+"""The errors that a tree raises."""
+
+from collections.abc import Iterable
+
+
+class SupervisionError(Exception):
+    """Something about a tree went wrong. `message` is subject and cause; `hint` is the way out."""
+
+    def __init__(self, message: str, *, path: str | None = None, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.path = path
+        self.hint = hint
+        #: What `main` exits with: 1, or the code of the `critical` child that failed.
+        self.exit_code = 1
+
+    def __str__(self) -> str:
+        if not self.hint:
+            return self.message
+        separator = "\n" if "\n" in self.message else ". "
+        return f"{self.message}{separator}{self.hint}"
+
+
+class SpecError(SupervisionError, ValueError, TypeError):
+    """A spec or an argument has a wrong value or a wrong type."""
+
+
+class ChildNotFound(SupervisionError):
+    """No child has this path."""
+
+
+class ChildExists(SupervisionError):
+    """The supervisor already has a child of this name."""
+
+
+class StartFailed(SupervisionError):
+    """A child ended, or ran out of time, before it was ready."""
+
+
+class StopTimedOut(SupervisionError):
+    """A child was cancelled and did not end. No second run starts until it does."""
+
+
+class SupervisorGaveUp(SupervisionError):
+    """The root passed its restart limit, or a `critical` child failed for good."""
+
+
+class NotSupported(SupervisionError):
+    """This child cannot do that, or cannot in its present state."""
+
+
+class TreeClosed(SupervisionError):
+    """The tree has stopped, or is stopping."""
+
+
+def suggestion(word: object, choices: Iterable[str]) -> str:
+    """Return a sentence with the nearest choice, or with the first few if none is near."""
+    import difflib
+
+    known = list(choices)
+    if near := difflib.get_close_matches(str(word).lower(), known[:1000], n=1):
+        return f'Did you mean "{near[0]}"?'
+    if not known:
+        return "There are none to choose from."
+    return f"Choose from: {', '.join(known[:10])}{', ...' if len(known) > 10 else '.'}"

@@ -1,0 +1,127 @@
+"""The one stream through which events reach logging and subscribers."""
+
+from __future__ import annotations
+
+import logging
+import time
+import traceback
+from collections import deque
+from typing import Self
+
+import trio
+
+from .events import Ended, Event, Lost
+from .render import printable
+
+RECENT_EVENTS = 1000
+
+logger = logging.getLogger("nursery_sup")
+
+
+class EventStream:
+    """Numbers events, logs them, and queues them for subscribers without ever waiting for one."""
+
+    def __init__(self) -> None:
+        self.seq = 0
+        self.closed = False
+        self.recent: deque[Event] = deque(maxlen=RECENT_EVENTS)
+        self.subscribers: set[Subscription] = set()
+
+    def publish(self, path: str, event: Event, exception: BaseException | None = None) -> None:
+        event.seq = self.seq = self.seq + 1
+        event.path = path
+        event.timestamp = time.time()
+        self.recent.append(event)
+        if self.subscribers:
+            if exception is not None and isinstance(event, Ended):
+                event.traceback = "".join(traceback.format_exception(exception, limit=-50))
+            for subscriber in self.subscribers:
+                subscriber._put(event)
+        if exception is not None or logger.isEnabledFor(event.level):
+            log(event, exception)
+
+    def close(self) -> None:
+        self.closed = True
+        for subscriber in self.subscribers:
+            subscriber._wake.unpark_all()
+
+
+def log(event: Event, exception: BaseException | None) -> None:
+    """Send an event to the `nursery_sup` logger, with the traceback and the last output of a failure."""
+    level = event.level if exception is None else logging.ERROR
+    if not logger.isEnabledFor(level):
+        return
+    lines = event.sentence.split("\n")
+    if isinstance(event, Ended) and level >= logging.ERROR:
+        lines += [f"  | {line}" for line in event.output]
+    try:
+        logger.log(level, "%s", "\n".join(map(printable, lines)), exc_info=exception, extra={"event": event})
+    except Exception:  # A broken filter or handler must not break a transition half way.
+        traceback.print_exc()
+
+
+class Subscription:
+    """An async iterator of events, which ends when the tree has closed. Use it with `async with`."""
+
+    def __init__(self, stream: EventStream, since: int | None, buffer: int) -> None:
+        self._stream = stream
+        self._queue: deque[Event] = deque(maxlen=buffer)
+        self._wake = trio.lowlevel.ParkingLot()
+        self._since = since
+        self._seen = 0
+
+    async def __aenter__(self) -> Self:
+        stream = self._stream
+        self._seen = stream.seq if self._since is None else min(self._since, stream.seq)
+        self._queue.extend(event for event in stream.recent if event.seq > self._seen)
+        stream.subscribers.add(self)
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._stream.subscribers.discard(self)
+        self._wake.unpark_all()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        try:
+            return await self.receive()
+        except trio.EndOfChannel:
+            raise StopAsyncIteration from None
+
+    async def receive(self) -> Event:
+        """Return the next event. Cancelling this call loses none.
+
+        Raises:
+            trio.EndOfChannel: the tree has closed, or the subscription has, and all events are read.
+        """
+        await trio.lowlevel.checkpoint()
+        while not self._queue:
+            if self._stream.closed or self not in self._stream.subscribers:
+                raise trio.EndOfChannel
+            await self._wake.park()
+        return self._take()
+
+    def drain(self) -> list[Event]:
+        """Return the events that are waiting, at once."""
+        events = []
+        while self._queue:
+            events.append(self._take())
+        return events
+
+    def _take(self) -> Event:
+        event = self._queue[0]
+        if missed := event.seq - self._seen - 1:
+            lost = Lost(missed)
+            lost.seq, lost.timestamp = event.seq - 1, event.timestamp
+            event = lost
+        else:
+            self._queue.popleft()
+        self._seen = event.seq
+        return event
+
+    def _put(self, event: Event) -> None:
+        self._queue.append(event)
+        if self._wake:
+            self._wake.unpark_all()

@@ -1,0 +1,2 @@
+class Timetable:
+    """What a schedule steers its child through."""
