@@ -225,7 +225,7 @@ class Child(abc.ABC):
                 return
             if (parent is None or parent.may_stop(self)) and not (self.users and links.outlasts_users(self)):
                 self.signal(run)
-        elif self.due is not None and self.timer is None and (parent is None or parent.may_start(self)):
+        elif self.due is not None and self.timer is None and (parent or self.engine).may_start(self):
             uses = links.dependencies_met(self)
             if uses is not None:
                 self.begin(uses)
@@ -273,7 +273,7 @@ class Child(abc.ABC):
             self.resolve(("start", "ready"))
         self.changed()
         if self.parent is None:
-            self.engine.root_ready(self)
+            self.engine.root_settled(self)
         else:
             self.parent.leave_start_line(self)
 
@@ -368,6 +368,8 @@ class Child(abc.ABC):
             self.parent.leave_start_line(self)
             if dropped:
                 self.parent.drop(self)
+        else:
+            self.engine.root_settled(self)
         if self.waiters:
             self.resolve(("stopped",))
             self.resolve(("start", "ready") if dropped or fault else ("start",), self.start_error)

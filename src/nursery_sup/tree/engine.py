@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import functools
 import itertools
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -53,7 +52,6 @@ class Engine:
         self._noticer: trio.lowlevel.Task | None = None
         self.services: Supervisor | None = None
         self.root = Supervisor(self, None, check_root(spec), "")
-        self.root.enter("pending", "its services are starting")
         if services:
             spec = SupervisorSpec("services", services, restart_limit=None, child_backoff="standard")
             self.services = Supervisor(self, None, check_root(spec), "@")
@@ -105,7 +103,7 @@ class Engine:
 
     def spawn(self, fn: Callable[..., Awaitable[object]], *args: object, name: str | None = None) -> None:
         """Start a task in a copy of the context in which the tree was opened."""
-        self._context.run(self._runs.start_soon, fn, *args, name=name)  # type: ignore[arg-type]
+        self._context.run(self._runs.start_soon, fn, *args, name=name)
 
     def notice_soon(self, run: Run) -> None:
         """Have `notice` called for a new run when its task has first yielded."""
@@ -141,7 +139,7 @@ class Engine:
                 clerks.start_soon(trio.lowlevel.enable_ki_protection(Timers.serve), self.timers, self.act)
                 clerks.start_soon(self._notice)
                 async with trio.open_nursery() as holders:
-                    self.resources = Resources(functools.partial(self._context.run, holders.start_soon))
+                    self.resources = Resources(holders)
                     async with trio.open_nursery() as self._runs:
                         await self._open_and_close()
                     self.resources.close()
@@ -152,8 +150,10 @@ class Engine:
                 event.set()
 
     async def _open_and_close(self) -> None:
-        if not self.closing:
-            self.act((self.services or self.root).want, "boot", "the tree was opened")
+        for root in (self.services, self.root):
+            if root is not None and not self.closing:
+                root.want("boot", "the tree was opened")
+        self.settle()
         await self._close_requested.wait()
         await self._take_down(self.root)
         for waiter in list(self.waiters):
@@ -168,8 +168,6 @@ class Engine:
         self.act(root.stop, "the tree is stopping")
         if root.run is not None:
             await Waiter(root, "stopped").wait()
-        elif root.state == "pending":
-            root.rest("stopped", "the tree is stopping")
         root.release()
 
     def close(self, error: BaseException | None = None) -> None:
@@ -184,11 +182,15 @@ class Engine:
     def give_up(self, fault: Fault, headline: str) -> None:
         self.close(fault.error(SupervisorGaveUp, headline))
 
-    def root_ready(self, root: Child) -> None:
+    def may_start(self, root: Child) -> bool:
+        return self.services is None or root is self.services or self.services.serving
+
+    def root_settled(self, root: Child) -> None:
+        """Go on from a root that has become ready, or has come to rest."""
         if root is self.root:
             self.opened.set()
-        elif not self.closing:
-            self.root.want("boot", "the tree was opened")
+        else:
+            self.poke(self.root)
 
     def root_ended(self, root: Child, run: Run, exit: Exit, fault: Fault) -> None:
         assert isinstance(root, Supervisor)

@@ -1,5 +1,6 @@
 """Objects that all the runs of a tree share, such as the process that spawns for it."""
 
+import contextvars
 from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
@@ -21,8 +22,9 @@ class _Slot:
 class Resources:
     """Holds each async context manager open in a task, from its first use until `close`."""
 
-    def __init__(self, spawn: Callable[..., None]) -> None:
-        self._spawn = spawn
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self._context = contextvars.copy_context()  # Not that of the run which asks first.
         self._slots: dict[Hashable, _Slot] = {}
         self._closed = trio.Event()
 
@@ -30,7 +32,7 @@ class Resources:
         slot = self._slots.get(key)
         if slot is None:
             slot = self._slots[key] = _Slot()
-            self._spawn(self._hold, key, factory, slot)
+            self._context.run(lambda: self._nursery.start_soon(self._hold, key, factory, slot))
         if not slot.settled.is_set():
             await slot.settled.wait()
         if slot.error is not None:

@@ -103,12 +103,9 @@ class Subscription:
             await self._wake.park()
         return self._take()
 
-    def drain(self) -> list[Event]:
-        """Return the events that are waiting, at once."""
-        events = []
-        while self._queue:
-            events.append(self._take())
-        return events
+    def receive_nowait(self) -> Event | None:
+        """Return the next event if one is waiting."""
+        return self._take() if self._queue else None
 
     def _take(self) -> Event:
         event = self._queue[0]

@@ -140,7 +140,7 @@ class Supervisor(Child):
         if self._used:
             self.populate()
         self.budget, self._shut_down_for, self.gave_up = decisions.Budget(), None, False
-        starters = [child for child in self.children.values() if child.spec.autostart]
+        starters = [child for child in self.children.values() if child.spec.autostart and not child.held]
         reason = f"{self.label} restarted" if self._used else "its supervisor started"
         for child in starters:
             child.want("boot", reason, automatic=self.automatic and child.last_exit is not None)

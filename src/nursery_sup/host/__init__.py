@@ -1,0 +1,1 @@
+"""Ways to run a tree from code that is not Trio: as a program, in a thread, or beside asyncio."""

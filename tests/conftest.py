@@ -1,0 +1,16 @@
+from pathlib import Path
+
+import pytest
+from lab import Lab
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture
+def lab(autojump_clock):
+    return Lab()
+
+
+@pytest.fixture
+def repository():
+    return REPOSITORY
