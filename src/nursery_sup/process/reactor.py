@@ -1,0 +1,39 @@
+"""One task that serves every pipe of a tree, so that a child costs no task for its output."""
+
+from __future__ import annotations
+
+import selectors
+from collections.abc import Callable
+
+import trio
+
+
+class Reactor:
+    """Calls a function whenever a descriptor can be read. The functions must not block."""
+
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._callbacks: dict[int, Callable[[], None]] = {}
+
+    def watch(self, fd: int, callback: Callable[[], None]) -> None:
+        self._selector.register(fd, selectors.EVENT_READ)
+        self._callbacks[fd] = callback
+
+    def unwatch(self, fd: int) -> None:
+        """Stop watching, if we were. This must come before the descriptor is closed."""
+        if self._callbacks.pop(fd, None) is not None:
+            self._selector.unregister(fd)
+
+    async def run(self) -> None:
+        fileno = self._selector.fileno()  # type: ignore[attr-defined, unused-ignore]
+        while True:
+            await trio.lowlevel.wait_readable(fileno)
+            for count, (key, _) in enumerate(self._selector.select(0), 1):
+                if callback := self._callbacks.get(key.fd):
+                    callback()
+                if count % 16 == 0:
+                    await trio.lowlevel.checkpoint()
+
+    def close(self) -> None:
+        self._callbacks.clear()
+        self._selector.close()

@@ -1,0 +1,97 @@
+"""One cgroup per tree, where cgroup v2 is writable.
+
+The spawner joins it once, so children are born inside and a restart costs nothing more. It catches
+what the other layers cannot: a process that has shed its marker and its session, and a whole tree
+whose supervisor and spawner were killed together, which the next tree to start clears away.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+
+from . import procfs
+
+_PREFIX = "nursery-sup-"
+
+
+def join(supervisor: int, tree: int) -> str | None:
+    """Move this process into the tree's cgroup and return its folder, or None where that cannot be."""
+    home = _own_folder()
+    owner = procfs.entry(supervisor)
+    if home is None or owner is None:
+        return None
+    folder = f"{home}/{_PREFIX}{_namespace()}-{supervisor}-{owner.born}-{tree}"
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError:
+        return None
+    if not (os.path.exists(f"{folder}/cgroup.kill") and _write(f"{folder}/cgroup.procs", 0)):
+        with suppress(OSError):
+            os.rmdir(folder)
+        return None
+    _clear_abandoned(home)
+    return folder
+
+
+def release(folder: str, pids: list[int]) -> bool:
+    """Move those of these processes that are inside out of the cgroup. False if there were none."""
+    inside = {int(word) for word in procfs.read(f"{folder}/cgroup.procs").split()}
+    moved = [_write(f"{os.path.dirname(folder)}/cgroup.procs", pid) for pid in pids if pid in inside]
+    return any(moved)
+
+
+def dissolve(folder: str) -> None:
+    """Leave the cgroup, kill all that is still in it, and remove it."""
+    if _write(f"{os.path.dirname(folder)}/cgroup.procs", 0):
+        _destroy(folder)
+
+
+def _destroy(folder: str) -> None:
+    _write(f"{folder}/cgroup.kill", 1)
+    deadline = time.monotonic() + 1
+    while b"populated 1" in procfs.read(f"{folder}/cgroup.events") and time.monotonic() < deadline:
+        time.sleep(0.002)
+    for inner, _, _ in os.walk(folder, topdown=False):
+        with suppress(OSError):
+            os.rmdir(inner)
+
+
+def _clear_abandoned(home: str) -> None:
+    # A pid means something only in its own namespace, so the cgroups of other namespaces are left alone.
+    prefix = f"{_PREFIX}{_namespace()}-"
+    with suppress(OSError, ValueError):
+        for name in os.listdir(home):
+            if name.startswith(prefix) and os.stat(f"{home}/{name}").st_uid == os.geteuid():
+                pid, born, _ = map(int, name.removeprefix(prefix).split("-"))
+                owner = procfs.entry(pid, born)
+                if owner is None or owner.dead:
+                    _destroy(f"{home}/{name}")
+
+
+def _own_folder() -> str | None:
+    lines = os.fsdecode(procfs.read("/proc/self/cgroup")).splitlines()
+    own = next((line[3:] for line in lines if line.startswith("0::")), None)
+    for line in os.fsdecode(procfs.read("/proc/self/mountinfo")).splitlines():
+        if own is not None and " - cgroup2 " in line:
+            root, mount_point = line.split()[3:5]
+            if own.startswith(root):
+                return os.path.normpath(f"{mount_point}/{own[len(root) :]}")
+    return None
+
+
+def _namespace() -> int:
+    try:
+        return os.stat("/proc/self/ns/pid").st_ino
+    except OSError:
+        return 0
+
+
+def _write(path: str, number: int) -> bool:
+    try:
+        with open(path, "r+b", buffering=0) as file:
+            file.write(b"%d" % number)
+    except OSError:
+        return False
+    return True
