@@ -1,0 +1,5 @@
+"""`python -m nursery_sup` is the `nursery-sup` command."""
+
+from nursery_sup.cli import main
+
+main()

@@ -1,0 +1,54 @@
+"""Where the config file is. Paths keep their symbolic links, so `current/` can move to a new release."""
+
+import os
+
+FILE_NAMES = ("nursery.yaml", "nursery.yml", "nursery.toml", "nursery.json")
+
+
+def current_folder() -> str:
+    """The current folder as the shell spells it, or `/` if it no longer exists."""
+    spelled = os.environ.get("PWD", "")
+    try:
+        real = os.getcwd()
+    except FileNotFoundError:
+        return spelled if os.path.isabs(spelled) else "/"
+    return os.path.normpath(spelled) if os.path.isabs(spelled) and _same(spelled, real) else real
+
+
+def absolute(path: str | os.PathLike[str], folder: str | None = None) -> str:
+    """`path` from `folder`, with `~` expanded and no link resolved unless `..` steps out of it."""
+    joined = os.path.join(folder or current_folder(), os.path.expanduser(path))
+    short = os.path.normpath(joined)
+    if ".." in joined.split(os.sep) and os.path.realpath(short) != os.path.realpath(joined):
+        return os.path.realpath(joined)
+    return short
+
+
+def shown(path: str) -> str:
+    """A path as messages give it: short if it is under the current folder."""
+    return path.removeprefix(current_folder() + os.sep)
+
+
+def file_in(folder: str) -> str | None:
+    """The first of `FILE_NAMES` that `folder` has."""
+    return next(filter(os.path.isfile, (os.path.join(folder, name) for name in FILE_NAMES)), None)
+
+
+def folders_upwards() -> list[str]:
+    """The current folder and those above it, nearest first."""
+    folders = [current_folder()]
+    while (parent := os.path.dirname(folders[-1])) != folders[-1]:
+        folders.append(parent)
+    return folders
+
+
+def find_config() -> str | None:
+    """The config file of the current folder, or of the nearest one above."""
+    return next(filter(None, map(file_in, folders_upwards())), None)
+
+
+def _same(one: str, other: str) -> bool:
+    try:
+        return os.path.samefile(one, other)
+    except OSError:
+        return False

@@ -1,0 +1,155 @@
+"""From a file, or from data, to specs."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from nursery_sup.tree.errors import SpecError
+from nursery_sup.tree.specs import ChildSpec, SupervisorSpec, check_root
+
+from . import forms, kinds
+from .children import ChildReader
+from .composing import Sources, Templates, with_profile
+from .document import Node, from_data
+from .finding import absolute, current_folder
+from .policies import BUILT_IN, Policy
+from .problems import ConfigError, Place, Problem
+from .structuring import Noted, Structurer
+from .variables import read_dotenv
+
+#: Top-level keys that are not options of the root.
+SECTIONS = ("include", "templates", "policies", "profiles")
+
+
+@attrs.frozen
+class Config:
+    """What a file describes.
+
+    `services` has, by key, each service that the file names: None for one that it turns off.
+    `policies` includes the built-in ones. `places` says where each child is written.
+    """
+
+    spec: SupervisorSpec
+    services: Mapping[str, ChildSpec | None] = attrs.field(factory=dict)
+    policies: Mapping[str, Policy] = attrs.field(factory=lambda: dict(BUILT_IN))
+    places: Mapping[str, Place] = attrs.field(factory=dict, repr=False)
+    warnings: tuple[Problem, ...] = ()
+
+
+def load(
+    path: str | os.PathLike[str], *, profile: str | None = None, environment: Mapping[str, str] | None = None
+) -> Config:
+    """Read a YAML, TOML or JSON file, and what it includes. It imports the modules that the file names.
+
+    Variables come from `environment` (by default the process's), then from the `.env` beside the file.
+
+    Raises:
+        ConfigError: with every mistake that could be found.
+    """
+    file = absolute(path)
+    folder = os.path.dirname(file)
+    problems: list[Problem] = []
+    warnings: list[Problem] = []
+    given = os.environ if environment is None else environment
+    try:
+        variables = {**read_dotenv(os.path.join(folder, ".env"), given, warnings), **given}
+        sources = Sources(variables, problems)
+        document = with_profile(sources.read(file), profile)
+        config = _understand(document, Structurer(folder, sources.folders, problems), variables, folder)
+    except ConfigError as error:
+        problems += error.problems
+    except Noted:
+        pass
+    if problems:
+        raise ConfigError.of(problems)
+    return attrs.evolve(config, warnings=tuple(warnings))
+
+
+def _understand(document: Node, read: Structurer, variables: Mapping[str, str], folder: str) -> Config:
+    entries = document.entries("the file")
+    reader = ChildReader(read, Templates(entries.pop("templates", Node({}))), variables)
+    for name, node in entries.pop("policies", Node({})).entries("policies").items():
+        if name in BUILT_IN:
+            read.note(node.place, f'the policy "{name}" is built in. Choose another name.')
+        read.policies[name] = Policy()
+        with contextlib.suppress(Noted):
+            read.policies[name] = reader.policy(node)
+    services: dict[str, ChildSpec | None] = {}
+    for key in [key for key in kinds.SERVICES if key in entries]:
+        with contextlib.suppress(Noted):
+            services[key] = _service(key, entries.pop(key), read)
+    if "children" not in entries:
+        # An empty or cut-off file must not read as "stop everything".
+        read.note(document.place, 'there is no "children" key. List them, or write `children: []` for none.')
+    elif entries["children"].is_null:
+        read.note(entries["children"].place, "children has no value. List them, or write `children: []`.")
+    name = "".join(filter(str.isprintable, os.path.basename(folder))).strip()[:100] or "root"
+    spec = reader.root(Node(entries, document.place), name, (*SECTIONS, *kinds.SERVICES))
+    try:
+        check_root(spec)
+    except SpecError as error:
+        if not read.problems:
+            read.note(reader.places.get(error.path or "", document.place), str(error))
+    return Config(spec, services, read.policies, reader.places)
+
+
+def _service(key: str, node: Node, read: Structurer) -> Any:
+    if isinstance(node.value, str):
+        if not node.is_null and not read.value(node, bool, key):
+            return None
+        node = Node({}, node.place)
+    cls = read.find_class(kinds.SERVICES[key], key, node)
+    with read.under(key):
+        return read.record(cls, forms.service_options(cls), node)
+
+
+def spec_from_data(
+    data: Mapping[str, Any], *, folder: str | None = None, policies: Mapping[str, Policy] = BUILT_IN
+) -> ChildSpec:
+    """Make one child from plain data in a file's keys, with paths relative to `folder`.
+
+    Variables are not replaced: text stays as it is.
+
+    Raises:
+        ConfigError: with every mistake that could be found.
+    """
+    read = Structurer(folder or current_folder(), {}, [])
+    read.policies.update(policies)
+    with contextlib.suppress(Noted):
+        templates = Templates(Node({}))
+        spec = ChildReader(read, templates, None).child(templates.apply(from_data(data)), "", None)
+        if not read.problems:
+            return spec
+    raise ConfigError.of(read.problems)
+
+
+def policy_from_data(data: Mapping[str, Any]) -> Policy:
+    """Make a policy from `restart` and the options of a backoff.
+
+    Raises:
+        ConfigError: with every mistake that could be found.
+    """
+    read = Structurer("/", {}, [])
+    try:
+        return ChildReader(read, Templates(Node({})), None).policy(from_data(data))
+    except Noted:
+        raise ConfigError.of(read.problems) from None
+
+
+def root_from_data(data: Mapping[str, Any], *, folder: str | None = None) -> SupervisorSpec:
+    """Make the root of a tree from plain data, as `spec_from_data` makes a child.
+
+    Raises:
+        ConfigError: with every mistake that could be found.
+    """
+    read = Structurer(folder or current_folder(), {}, [])
+    if not isinstance(data.get("children"), list | Mapping):
+        read.note(Place(), 'a root needs "children". List them, or give [] for none.')
+    with contextlib.suppress(Noted):
+        spec = ChildReader(read, Templates(Node({})), None).root(from_data(data), "root", ())
+        if not read.problems:
+            return spec
+    raise ConfigError.of(read.problems)

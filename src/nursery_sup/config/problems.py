@@ -1,0 +1,63 @@
+"""What is wrong with a file, and where."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nursery_sup.tree.errors import SupervisionError
+
+MAX_SHOWN = 100
+
+
+class Place(NamedTuple):
+    """A line of a file. Data that came from no file has the empty place."""
+
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class Problem(NamedTuple):
+    """One mistake. `child` is the path of the child that it is about, if any."""
+
+    place: Place
+    message: str
+    child: str = ""
+
+    def __str__(self) -> str:
+        subject = f'child "{self.child}"' if self.child else ""
+        return ": ".join(part for part in (str(self.place), subject, self.message) if part)
+
+
+class ConfigError(SupervisionError):
+    """A file or a piece of data does not describe a tree. `problems` has every mistake found."""
+
+    problems: tuple[Problem, ...] = ()
+
+    @classmethod
+    def of(cls, problems: Iterable[Problem]) -> "ConfigError":
+        ordered = tuple(sorted(set(problems)))
+        lines = [str(problem) for problem in ordered[:MAX_SHOWN]]
+        if len(ordered) > MAX_SHOWN:
+            lines.append(f"... and {len(ordered) - MAX_SHOWN} more")
+        error = cls("\n".join(lines))
+        error.problems = ordered
+        return error
+
+    @classmethod
+    def at(cls, place: Place, message: str) -> "ConfigError":
+        return cls.of([Problem(place, message)])
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a wrong word to the right one, or lists the choices."""
+    import difflib
+
+    known = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(word.strip().lower().replace("-", "_"), known, n=1, cutoff=0.65):
+        return f'Did you mean "{known[close[0]]}"?'
+    if not known:
+        return "None is defined."
+    names = sorted(known.values())
+    return f"Choose from: {', '.join(names[:50])}{', ...' if len(names) > 50 else ''}."

@@ -1,0 +1,162 @@
+"""The operations that every tree has. They are named as on the handle."""
+
+from typing import Any, Literal
+
+from nursery_sup.tree.errors import NotSupported, SupervisionError
+from nursery_sup.tree.handle import Tree
+from nursery_sup.tree.status import Changes, ChildStatus
+
+from .streams import events, logs, open_events, open_logs, open_output
+from .table import Operations, operation
+
+
+@operation("read")
+async def status(tree: Tree, path: str = "") -> ChildStatus:
+    """Return a snapshot of a child and of all below it."""
+    return tree.status(path)
+
+
+@operation("read")
+async def why(tree: Tree, path: str = "") -> str:
+    """Explain a child's state as a chain of causes, one to a line."""
+    return tree.why(path)
+
+
+@operation("read")
+async def stack(tree: Tree, path: str = "") -> str:
+    """Show where a task is waiting."""
+    return tree.stack(path)
+
+
+@operation("read")
+async def usage(tree: Tree, path: str = "") -> dict[str, Any]:
+    """Sample CPU, memory, descriptors and threads. A group gives sums, and `children` by path."""
+    top = tree.status(path)
+    if top.kind not in ("supervisor", "replicas"):
+        return (await tree.usage(path)).to_dict()
+    samples = {}
+    for child in top.walk():
+        try:
+            samples[child.path] = (await tree.usage(child.path)).to_dict()
+        except SupervisionError:
+            continue  # It is a task, or has no run by now.
+    names = dict.fromkeys(name for sample in samples.values() for name in sample)
+    return {name: round(sum(each[name] for each in samples.values()), 2) for name in names} | {
+        "children": samples
+    }
+
+
+@operation("read")
+async def wait_ready(tree: Tree, path: str = "") -> ChildStatus:
+    """Return once a child is ready, however many tries that takes."""
+    return await tree.wait_ready(path)
+
+
+@operation("read")
+async def wait_stopped(tree: Tree, path: str = "") -> ChildStatus:
+    """Return once a child is stopped or failed, with no restart to come."""
+    return await tree.wait_stopped(path)
+
+
+@operation("write")
+async def start(tree: Tree, path: str) -> ChildStatus:
+    """Start a child, after what it depends on, and return once it is ready."""
+    return await tree.start(path)
+
+
+@operation("write")
+async def stop(tree: Tree, path: str) -> ChildStatus:
+    """Stop a child and return when it is gone. It stays stopped until it is started."""
+    return await tree.stop(path)
+
+
+@operation("write")
+async def restart(tree: Tree, path: str, rolling: bool = False) -> ChildStatus:
+    """Stop a child, start it again, and return once it is ready.
+
+    With `rolling`, each new run is ready before its old one stops.
+    """
+    return await tree.restart(path, rolling=rolling)
+
+
+@operation("write")
+async def remove(tree: Tree, path: str) -> None:
+    """Stop a child and drop its spec."""
+    await tree.remove(path)
+
+
+@operation("write")
+async def scale(tree: Tree, path: str, count: int) -> ChildStatus:
+    """Change the number of a child's replicas."""
+    return await tree.scale(path, count)
+
+
+@operation("write")
+async def signal(
+    tree: Tree, path: str, signal: int | str, target: Literal["main", "group", "all"] = "main"
+) -> None:
+    """Send a signal, by name or number, to a process. "reload" is its `reload_signal`."""
+    await tree.signal(path, signal, target=target)
+
+
+@operation("write")
+async def send_input(tree: Tree, path: str, data: str, close: bool = False) -> None:
+    """Write text to a process's stdin and then, with `close`, end its input."""
+    try:
+        encoded = data.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        raise NotSupported("the input is not valid Unicode", hint="Send whole characters.") from None
+    await tree.send_input(path, encoded, close=close)
+
+
+@operation("write")
+async def reopen_logs(tree: Tree, path: str = "") -> None:
+    """Open log files anew, after another program has moved them."""
+    tree.reopen_logs(path)
+
+
+@operation("write")
+async def crash(tree: Tree, path: str) -> None:
+    """End a child's run as a crash, to see what the tree does."""
+    await tree.crash(path)
+
+
+@operation("write")
+async def shutdown(tree: Tree) -> None:
+    """Stop the whole tree in order, and return when it has stopped."""
+    await tree.shutdown()
+
+
+@operation("code")
+async def add(tree: Tree, spec: dict[str, Any], parent: str = "", unique: bool = False) -> ChildStatus:
+    """Add a child, given in a file's keys, and return once it is ready."""
+    from nursery_sup.config.loading import spec_from_data
+
+    return await tree.add(spec_from_data(spec), parent, unique)
+
+
+@operation("code")
+async def apply(tree: Tree, spec: dict[str, Any], dry_run: bool = False) -> Changes:
+    """Move to the tree that `spec` describes in a file's keys, touching only what differs."""
+    from nursery_sup.config.loading import root_from_data
+
+    return await tree.apply(root_from_data({"name": tree.spec().name} | spec), dry_run=dry_run)
+
+
+def tree_operations() -> Operations:
+    """A new table with the operations of every tree, to which a caller may add its own."""
+    looking = (
+        status,
+        why,
+        stack,
+        usage,
+        logs,
+        events,
+        wait_ready,
+        wait_stopped,
+        open_events,
+        open_logs,
+        open_output,
+    )
+    steering = start, stop, restart, remove, scale, signal, send_input, reopen_logs, crash, shutdown
+    return Operations([*looking, *steering, add, apply])

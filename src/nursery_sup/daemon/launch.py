@@ -1,0 +1,72 @@
+"""Starting a daemon in the background, from a command that does not load Trio."""
+
+import json
+import os
+import sys
+from typing import Any, NamedTuple
+
+from nursery_sup.control.errors import from_wire
+
+from .errors import DaemonError
+from .site import Site
+
+_LOADING_SECONDS = 60
+
+
+class Options(NamedTuple):
+    """What a daemon is started with. `chosen` limits the children that start by themselves."""
+
+    site: Site
+    profile: str | None = None
+    chosen: tuple[str, ...] = ()
+    background: bool = False
+
+    def command(self, mode: str, descriptor: int = -1) -> list[str]:
+        """The command line that runs `python -m nursery_sup.daemon` with these options."""
+        # With -P, a project's own `json.py` cannot stand in for ours.
+        return [sys.executable, "-P", "-m", "nursery_sup.daemon", mode, str(descriptor), json.dumps(self)]
+
+    @classmethod
+    def parse(cls, text: str) -> "Options":
+        site, profile, chosen, background, *_ = json.loads(text)
+        return cls(Site(*site), profile, tuple(chosen), background)
+
+
+def launch(site: Site, profile: str | None) -> bool:
+    """Start a daemon, and return once it has read its file. False: one was there already.
+
+    Raises:
+        ConfigError: the file has mistakes.
+        DaemonError: it could not start.
+    """
+    import select
+    import subprocess
+
+    try:
+        os.makedirs(site.folder, mode=0o700, exist_ok=True)
+        log = os.open(site.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise DaemonError(
+            f"cannot write in the state folder {site.folder}: {error.strerror}",
+            hint="Set NURSERY_SUP_HOME to a folder that you can write in, or use `nursery-sup run`.",
+        ) from None
+    ours, theirs = os.pipe()
+    command = Options(site, profile, background=True).command("start", theirs)
+    subprocess.run(
+        command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=[theirs], start_new_session=True
+    )
+    os.close(log)
+    os.close(theirs)
+    with open(ours, "rb") as pipe:
+        if not select.select([pipe], [], [], _LOADING_SECONDS)[0]:
+            message = f"{site.title} (pid {site.pid()}) has not read its file after {_LOADING_SECONDS} s"
+            raise DaemonError(message, hint="Look for a module in it that blocks when it is imported.")
+        line = pipe.readline()
+    if not line:
+        raise DaemonError(f"{site.title} ended as it started", hint=f"See {site.log}")
+    report: dict[str, Any] = json.loads(line)
+    if "error" not in report:
+        return True
+    if report["error"]["data"]["type"] == "AlreadyRunning":
+        return False
+    raise from_wire(report["error"])

@@ -1,0 +1,217 @@
+"""One life of the daemon: take the lock, read the file, run the tree, answer signals, and end."""
+
+import contextlib
+import logging
+import os
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import attrs
+import trio
+
+from nursery_sup.control.operations import tree_operations
+from nursery_sup.control.server import CLOSING_SECONDS, Server, open_server
+from nursery_sup.control.table import Function, operation
+from nursery_sup.process.descriptors import raise_limit
+from nursery_sup.tree.context import RunContext
+from nursery_sup.tree.errors import SupervisionError
+from nursery_sup.tree.handle import Tree
+from nursery_sup.tree.opening import open_tree
+from nursery_sup.tree.specs import ChildSpec
+from nursery_sup.tree.status import ChildStatus
+
+from .channel import Channel
+from .claim import Claim
+from .console import open_console
+from .keeper import Keeper, read_config
+from .launch import Options
+from .plan import declared
+from .site import state_home
+from .store import Store
+from .terminal import Terminal
+
+_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2}
+
+logger = logging.getLogger("nursery_sup.daemon")
+
+
+@attrs.frozen
+class _Service(ChildSpec):
+    serve: Callable[[RunContext], Awaitable[None]]
+
+    async def run(self, context: RunContext) -> None:
+        await self.serve(context)
+
+
+class Daemon:
+    """Owns the process. `legacy` is what the program before an upgrade left for this one.
+
+    Raises:
+        AlreadyRunning: the file has a daemon.
+        ConfigError: the file has mistakes.
+    """
+
+    def __init__(self, options: Options, legacy: dict[str, Any] | None = None) -> None:
+        site, profile = options.site, options.profile
+        self._options = options
+        self._legacy = legacy or {}
+        self._generation: int = self._legacy.get("generation", 0) + 1
+        self._terminal = Terminal()
+        self._claim = Claim.inherit(site, profile, legacy["claim"]) if legacy else Claim.take(site, profile)
+        config = read_config(site.file, profile)
+        width = max(len(path) + 2 * (spec.replicas is not None) for path, spec in declared(config.spec))
+        self._console = open_console(width, site.log if options.background else None)
+        if self._claim.trouble:
+            logger.warning(
+                "cannot write in %s (%s): children and policies added from now on will not be remembered",
+                site.folder,
+                self._claim.trouble,
+            )
+        _settle_in(os.path.dirname(site.file) if site.file else os.path.expanduser("~"))
+        store = Store(site.path("state.sqlite"), durable=not self._claim.trouble)
+        removed = self._legacy.get("removed", ())
+        self._keeper = Keeper(site.file, profile, config, store, chosen=options.chosen, removed=removed)
+        self._operations: list[Function] = [*self._keeper.operations, self.info, self.upgrade]
+        self._server: Server | None = None
+        self._upgrade_error: str | None = None
+        self._ending = "it was shut down"
+
+    def live(self) -> int:
+        """Run until the tree ends, and return the exit code."""
+        code = 0
+        try:
+            trio.run(self._live)
+        except* SupervisionError as failures:
+            error: Any = failures
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            logger.error("%s", error)
+            code = error.exit_code
+        finally:
+            self._console.drain()
+        self._claim.sign_off(code)
+        return code
+
+    async def _live(self) -> None:
+        raise_limit()
+        if self._legacy:
+            from nursery_sup.process import handover
+
+            handover.resume(self._legacy["processes"])
+        services: list[ChildSpec] = [_Service("daemon", self._serve, stop_timeout=CLOSING_SECONDS + 1)]
+        services += [self._extended(each) for each in self._keeper.config.services.values() if each]
+        with trio.open_signal_receiver(*_SIGNALS) as self._signals:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+            async with open_tree(self._keeper.plan.spec(), services=services):
+                await trio.sleep_forever()
+
+    def _extended(self, service: Any) -> ChildSpec:
+        """A service that serves operations also gets the daemon's."""
+        if hasattr(service, "operations"):
+            service = attrs.evolve(service, operations=(*self._operations, *service.operations))
+        spec: ChildSpec = service
+        return spec
+
+    async def _serve(self, context: RunContext) -> None:
+        tree, operations = context.tree, tree_operations()
+        operations.add(self._operations)
+        async with open_server(tree, operations) as self._server:
+            with contextlib.closing(Channel(self._claim, self._server)) as channel:
+                self._server.nursery.start_soon(self._answer_signals, self._signals, self._server, channel)
+                if legacy := self._legacy:
+                    self._legacy = {}
+                    tree.resume(ChildStatus.from_dict(legacy["status"]))
+                    self._server.nursery.start_soon(_finish_handover, tree)
+                logger.info("%s runs as pid %d", self._options.site.title, os.getpid())
+                context.ready()
+                await context.wait_stop_requested()
+            await self._server.close(f"the daemon has stopped: {self._ending}")
+
+    async def _answer_signals(self, signals: AsyncIterator[int], server: Server, channel: Channel) -> None:
+        stopping = False
+        async for number in signals:
+            if number == signal.SIGUSR2:
+                server.tree.reopen_logs()
+            elif number == signal.SIGHUP and not self._terminal.is_gone:
+                channel.restore()
+                server.nursery.start_soon(self._reload, server.tree)
+            elif not stopping:
+                stopping = True
+                self._ending = f"it got {signal.Signals(number).name}"
+                again = "; press Ctrl-C again to kill the children" * (number == signal.SIGINT)
+                logger.info("stopping, because %s%s", self._ending, again)
+                server.nursery.start_soon(server.tree.shutdown)
+            elif number == signal.SIGINT:
+                self._console.drain(0.2)
+                os._exit(128 + signal.SIGINT)
+
+    async def _reload(self, tree: Tree) -> None:
+        try:
+            changes = await self._keeper.reload(tree)
+        except SupervisionError as error:
+            logger.error("reload: %s", error)
+        else:
+            done = [f"{verb} {', '.join(paths)}" for verb, paths in changes.items() if paths]
+            logger.info("reloaded: %s", "; ".join(done) or "nothing changed")
+
+    @operation("read")
+    async def info(self, tree: Tree) -> dict[str, Any]:
+        """Describe the daemon: `pid`, `file`, `profile`, `socket`, `log` and `generation`."""
+        site = self._options.site
+        return {
+            "pid": os.getpid(),
+            "file": site.file,
+            "profile": self._options.profile,
+            "socket": site.socket,
+            "log": site.log if self._options.background else None,
+            "generation": self._generation,
+            "upgrade_error": self._upgrade_error,
+        }
+
+    @operation("write")
+    async def upgrade(self, tree: Tree) -> int:
+        """Reload, then become the installed version of nursery-sup. Processes keep their pids and output.
+
+        It answers just before the change, with the `generation` that `info` will show after it.
+        """
+        from . import upgrade
+
+        assert self._server is not None
+        await upgrade.rehearse(self._options)
+        await self._keeper.follow_file(tree, removed=self._keeper.plan.removed)
+        self._upgrade_error = None
+        self._server.nursery.start_soon(self._replace_program, self._server)
+        return self._generation + 1
+
+    async def _replace_program(self, server: Server) -> None:
+        from . import upgrade
+
+        async with self._keeper.changing:
+            with server.paused():
+                await server.close("the daemon is being upgraded")
+                legacy = {"generation": self._generation, "removed": sorted(self._keeper.plan.removed)}
+                try:
+                    await upgrade.replace_program(
+                        server.tree, self._options, self._claim, self._console, legacy, _SIGNALS
+                    )
+                except SupervisionError as error:
+                    self._upgrade_error = error.message
+                    logger.error("%s", error)
+
+
+async def _finish_handover(tree: Tree) -> None:
+    """Once each child has had its chance to take its process over, end those that none did."""
+    from nursery_sup.process import handover
+
+    with contextlib.suppress(SupervisionError):
+        await tree.wait_ready("")
+    handover.finish()
+
+
+def _settle_in(folder: str) -> None:
+    if os.environ.get("NURSERY_SUP_HOME"):
+        os.environ["NURSERY_SUP_HOME"] = state_home()
+    with contextlib.suppress(OSError):
+        os.chdir(folder)
+        os.environ["PWD"] = folder
