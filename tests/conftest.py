@@ -7,7 +7,7 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 
 
 @pytest.fixture
-def lab(autojump_clock):
+def lab():
     return Lab()
 
 

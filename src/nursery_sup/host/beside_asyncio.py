@@ -90,6 +90,13 @@ class AsyncioTree:
         """Return the child's recent output."""
         return _Lines(self._thread.look(lambda: self._thread.tree.logs(path, lines, since=since)))
 
+    def reopen_logs(self, path: str = "") -> None:
+        """Open the log files at and below `path` anew."""
+        self._thread.look(lambda: self._thread.tree.reopen_logs(path))
+
+    follow_logs = _awaiting(Tree.follow_logs)
+    send_input = _awaiting(Tree.send_input)
+    usage = _awaiting(Tree.usage)
     start = _awaiting(Tree.start)
     stop = _awaiting(Tree.stop)
     restart = _awaiting(Tree.restart)

@@ -32,6 +32,7 @@ class Child(abc.ABC):
     """What outlives the runs of one child."""
 
     __slots__ = (
+        "after",
         "automatic",
         "awaiting",
         "blocked",
@@ -91,7 +92,8 @@ class Child(abc.ABC):
         self.blocker: Child | None = None  # The dependency that it waits for.
         self.blocked = False  # Whether nothing is going to start that dependency.
         self.predecessor: Run | None = None  # A run at the same path, of a child that this one replaced.
-        self.awaiting: list[Run] | None = None  # Runs that must end before its next step.
+        self.after: list[Run] | None = None  # Runs that `apply` ends before it starts this child.
+        self.awaiting: list[Run] | None = None  # Runs of dependents that must end before its next step.
         self.users: dict[Run, None] | None = None  # Runs that depend on it.
         self.watchers: dict[Child, None] | None = None  # Children to poke at its next change.
         self.waiters: dict[Waiter, None] | None = None
@@ -315,25 +317,28 @@ class Child(abc.ABC):
             kind = events.Stopped
         elif run.ready_at is None:
             kind = events.FailedToStart
-            if run.verdict is None:
-                what += f" after {duration:.2g} s" + (
-                    "" if run.spec.ready_on_exit else ", before it was ready"
-                )
-            if run.extras is not None and run.extras.note:
+            explained = run.verdict is None and exit.error is not None and exit.exception is None
+            if run.verdict is None and not explained:
+                what += f" after {duration:.2g} s" if duration < 100 else f" after {duration:.0f} s"
+                what += "" if run.spec.one_shot else ", before it was ready"
+            if run.extras is not None and run.extras.note and not explained:
                 what += f" ({run.extras.note})"
         else:
             kind = events.Exited if exit.ok else events.Crashed
         reason = run.stop_reason if kind is events.Stopped else what
         self.emit(kind(exit, duration, run.pid, reason or what), exit.exception)
-        if self.waiters:
-            for waiter in [waiter for waiter in self.waiters if waiter.run is run]:
-                waiter.resolve()
         return what
+
+    def see_off(self, run: Run) -> None:
+        for waiter in [waiter for waiter in self.waiters or () if waiter.run is run]:
+            waiter.resolve()
 
     def end(self, run: Run, exit: Exit, what: str) -> None:
         """Move on from a run that is closed."""
         self.run = self.awaiting = None
         self.last_exit = exit
+        if self.waiters:
+            self.see_off(run)
         parent = self.parent
         if parent is not None:
             parent.lose_run(self)

@@ -104,6 +104,10 @@ def _ahead(child: Child) -> Child | None:
 
 
 def _reason(child: Child) -> str:
+    if child.blocked and child.fault is not None:
+        return f"it {child.fault.what}"
+    if child.state == "pending" and child.blocker is not None:
+        return f"it waits for {child.blocker.label}"
     ahead = _ahead(child)
     return child.reason if ahead is None else f"{child.reason}, and its turn comes after {ahead.label}"
 

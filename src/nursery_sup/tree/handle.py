@@ -99,9 +99,15 @@ class Tree(Capabilities):
             StartFailed: it, or a dependency, ended before it was ready.
         """
         child = self._target(path)
-        if (ancestor := requests.idle_ancestor(child)) is not None:
-            await self._engine.act(requests.start, ancestor).wait()
-            return await self.start(path)
+        tried: Child | None = None
+        while (ancestor := requests.idle_ancestor(child)) is not None:
+            if tried is not None and len(ancestor.path) <= len(tried.path):
+                raise ancestor.start_error()  # It has ended again already.
+            await self._engine.act(requests.start, tried := ancestor).wait()
+            child = self._target(path, dropped=True)
+            if child.finished:
+                return self._status(child)
+            child = self._target(path)
         await self._engine.act(requests.start, child).wait()
         return self._status(child)
 

@@ -185,6 +185,7 @@ class Leaf(Child):
             self.end(run, exit, what)
         elif run is spare:
             self.spare = None
+            self.see_off(run)
             if run.stop_reason is None:
                 fault = Fault(self, exit, "its new run", f"{what}; the old one goes on")
                 self.resolve(("rolled",), lambda: self.start_error(fault))
@@ -195,10 +196,13 @@ class Leaf(Child):
             self.changed()
         elif spare.signalled:
             self.postponed = (run, exit, what)
+            if spare.stuck:
+                super().get_stuck(run)
         else:  # The old run crashed while the new one was starting, which becomes its restart.
             self.run, self.spare, self.last_exit = spare, None, exit
             spare.occasion, spare.stop_reason = "restart", run.stop_reason
             self.enter("starting", f"it {what}")
+            self.see_off(run)
             for waiter in self.waiters or ():
                 waiter.goal = "start" if waiter.goal == "rolled" else waiter.goal
             self.engine.poke(self)

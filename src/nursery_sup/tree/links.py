@@ -30,10 +30,14 @@ def dependencies_met(child: Child) -> tuple[Child, ...] | None:
             child.watch(child.predecessor.child)
             return None
         child.predecessor = None
-    if child.users:
-        recall_consumers(child)
-    if (child.users or child.awaiting) and _outlasts(child, lambda: _consumers(child)):
+    if child.after is not None and _waits_for(child, child.after):
         return None
+    child.after = None
+    if child.users:
+        if not child.awaiting:
+            recall_consumers(child)
+        if _outlasts(child, lambda: _consumers(child)):
+            return None
     if not child.spec.depends_on:
         return ()
     uses, unready = [], []
@@ -45,9 +49,7 @@ def dependencies_met(child: Child) -> tuple[Child, ...] | None:
             return None
         uses.append(dependency)
         if (blocker := dependency.unready()) is not None:
-            if not blocker.spec.autostart and not (
-                blocker.up or blocker.held or blocker.fault or blocker.run
-            ):
+            if _starts_on_demand(blocker):
                 blocker.want("call", f"{child.label} depends on it")
             child.watch(blocker)
             unready.append(blocker)
@@ -60,8 +62,14 @@ def dependencies_met(child: Child) -> tuple[Child, ...] | None:
         _block(child, hopeless, f"depends on {hopeless.label}, which is {_condition(hopeless)}")
     else:
         child.blocker, child.blocked = unready[0], False
-        child.reason = f"it waits for {unready[0].label}"
     return None
+
+
+def _starts_on_demand(child: Child) -> bool:
+    """Return whether it is down only because of `autostart=False`."""
+    if child.spec.autostart or child.up or child.held or child.fault or child.run or child.dropped:
+        return False
+    return child.parent is not None and child.parent.working
 
 
 def _condition(child: Child) -> str:
@@ -71,8 +79,9 @@ def _condition(child: Child) -> str:
 def _block(child: Child, blocker: Child | None, what: str) -> None:
     """Leave `child` pending, but let nothing else wait for it."""
     child.blocker = blocker
-    child.reason = f"it {what}"
+    assert child.parent is not None
     if child.blocked:
+        child.parent.leave_start_line(child)
         return
     cause = blocker.fault if blocker is not None else None
     if cause is not None:
@@ -83,7 +92,6 @@ def _block(child: Child, blocker: Child | None, what: str) -> None:
     child.emit(events.Blocked(f"it {fault.what}"))
     child.resolve(("start", "ready") if cause else ("start",), child.start_error)
     child.changed()
-    assert child.parent is not None
     child.parent.child_blocked(child, fault)
 
 
@@ -143,14 +151,16 @@ def _going_down(run: Run) -> bool:
 
 def _outlasts(child: Child, search: Callable[[], list[Run]]) -> bool:
     # The list is kept between pokes: searching again for each run that ends would be quadratic.
-    for fresh in (False, True):
-        if fresh:
-            child.awaiting = search()
-        while child.awaiting:
-            run = child.awaiting[-1]
-            if not run.over and not run.stuck:
-                child.watch(run.child)
-                return True
-            child.awaiting.pop()
-    child.awaiting = None
-    return False
+    if child.awaiting and _waits_for(child, child.awaiting):
+        return True
+    child.awaiting = search()
+    return _waits_for(child, child.awaiting)
+
+
+def _waits_for(child: Child, runs: list[Run]) -> bool:
+    """Return whether one of `runs` has yet to end, and if so, watch it. Takes the others off the list."""
+    while runs and (runs[-1].over or runs[-1].stuck):
+        runs.pop()
+    if runs:
+        child.watch(runs[-1].child)
+    return bool(runs)

@@ -155,12 +155,12 @@ class Move:
                 self.waiters.append(requests.until_gone(child))
         parent.stop_in_order([child for child in stopping if child.removed], "it is not in the new spec")
         parent.stop_line.join(child for child in stopping if child.run is not None and not child.run.stuck)
-        if parent.run is None or parent.run.signalled:
+        if not parent.working:
             return
         for child in starting:
             child.failures = 0
             child.end_backoff()
             child.want(child.due or "call", "the spec changed")
-            child.awaiting = self._leaving if child.run is None else None
+            child.after = self._leaving
             self.waiters.append(Waiter(child, "start"))
         parent.start_line.join(starting)

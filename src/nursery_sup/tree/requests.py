@@ -86,7 +86,7 @@ def idle_ancestor(child: Child) -> Supervisor | None:
     idle = None
     ancestor = child.parent
     while ancestor is not None:
-        if ancestor.run is None or ancestor.run.signalled:
+        if not ancestor.working:
             idle = ancestor
         ancestor = ancestor.parent
     return idle
@@ -163,7 +163,7 @@ def _check_room(parent: Supervisor, spec: ChildSpec) -> None:
     if spec.name in parent.children:
         hint = "Choose another name, remove that child first, or pass unique=True."
         raise ChildExists(f'cannot add "{path}": a child has this path already', path=path, hint=hint)
-    if parent.run is None or parent.run.signalled:
+    if not parent.working:
         message = f'cannot add "{path}": {parent.label} is {parent.state}'
         raise StartFailed(message, path=path, hint="Start that supervisor first.")
     most = parent.spec.max_children

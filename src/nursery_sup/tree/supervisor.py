@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import TYPE_CHECKING, Final
 
 import trio
@@ -131,8 +132,13 @@ class Supervisor(Child):
         return self
 
     @property
+    def working(self) -> bool:
+        """Whether it starts and restarts children."""
+        return self.run is not None and not self.run.signalled
+
+    @property
     def booting(self) -> bool:
-        return self.run is not None and self.run.ready_at is None and not self.run.signalled
+        return self.working and self.state == "starting"
 
     # Order
 
@@ -300,7 +306,8 @@ class Supervisor(Child):
         reason = f"it {fault.what}{spent}"
         child.fault = fault
         child.want("restart", reason, automatic=True)
-        if delay:
+        # A supervisor can start and end without a task's ever running, so its restart yields to the loop.
+        if delay or isinstance(child, Supervisor):
             child.back_off(delay, reason)
         siblings: tuple[str, ...] = ()
         if self.spec.strategy != "one_for_one":
@@ -343,10 +350,15 @@ class Supervisor(Child):
 
     def child_blocked(self, child: Child, fault: Fault) -> None:
         """React to a child whose dependency is not going to start."""
-        if self.ruler.spec.start_failure == "abort" and child.due != "restart":
-            occasion = child.due
+        occasion = child.due
+        # In a restart nobody waits for an answer, and trying again would change nothing: it stays pending.
+        booting = takewhile(lambda each: isinstance(each, Supervisor) and each.booting, self.lineage())
+        restarting = occasion == "restart" or (
+            occasion == "boot" and any(each.run and each.run.occasion == "restart" for each in booting)
+        )
+        if self.ruler.spec.start_failure == "abort" and not restarting:
             child.removed = child.removed or occasion == "add"
-            child.rest("stopped", child.reason, fault)
+            child.rest("stopped", f"it {fault.what}", fault)
             if occasion == "boot":
                 self._abort(fault)
         else:
@@ -360,7 +372,7 @@ class Supervisor(Child):
         child.rest("failed", f"it {fault.what}, and {self.label} gave up", fault)
         excess = f"one more than the limit of {limit.restarts} restarts in {limit.within:g} s"
         fault = fault._replace(what=f"{fault.what}, and a restart would be {excess}")
-        if self.run is not None and not self.run.signalled:
+        if self.working:
             self.gave_up = True
             self.emit(events.GaveUp(fault.story))
             self._end_by_itself(f"gave up because {fault.story}", fault)

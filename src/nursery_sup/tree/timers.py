@@ -44,8 +44,9 @@ class Timers:
         while True:
             with trio.CancelScope(deadline=self._next_deadline()) as self._sleep:
                 await trio.sleep_forever()
-            now = trio.current_time()
-            while self._next_deadline() <= now:
+            now, newer = trio.current_time(), next(self._numbers)
+            # What a callback adds waits for the next round, even without delay, so other tasks get a turn.
+            while self._next_deadline() <= now and self._heap[0][1] < newer:
                 timer = heapq.heappop(self._heap)
                 callback, timer[2] = timer[2], None
                 act(callback, *timer[3])

@@ -1,0 +1,145 @@
+"""What supervising a task costs, beside bare Trio in the same run. Logging is off on both sides.
+
+Run: python benchmarks/tasks.py
+"""
+
+import gc
+import logging
+import statistics
+import subprocess
+import sys
+import time
+import tracemalloc
+from collections.abc import Awaitable, Callable
+
+import trio
+import trio.testing
+
+from nursery_sup import RestartLimit, SupervisorSpec, TaskSpec, open_tree, run_tree
+
+Task = Callable[[], Awaitable[None]]
+Supervise = Callable[[list[Task]], Awaitable[None]]
+ROUNDS = 7
+
+
+async def bare(tasks: list[Task]) -> None:
+    """The loop that people write by hand."""
+
+    async def respawn(task: Task) -> None:
+        while True:
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(task)
+            except Exception:
+                continue
+
+    async with trio.open_nursery() as nursery:
+        for task in tasks:
+            nursery.start_soon(respawn, task)
+
+
+def tree_of(tasks: list[Task]) -> SupervisorSpec:
+    children = [TaskSpec(f"t{number}", task) for number, task in enumerate(tasks)]
+    return SupervisorSpec("root", children, restart_limit=RestartLimit(10**6, within=0.1))
+
+
+async def supervised(tasks: list[Task]) -> None:
+    await run_tree(tree_of(tasks))
+
+
+async def crashes(supervise: Supervise, siblings: int, count: int, gauge: Callable[[], float]) -> float:
+    """Return by how much `gauge` grows over `count` crashes, after 2,000 to warm up."""
+    go, done, readings, runs = trio.Event(), trio.Event(), [], 0
+
+    async def crasher() -> None:
+        nonlocal runs
+        await go.wait()
+        runs += 1
+        if runs in (2000, 2000 + count):
+            readings.append(gauge())
+        if len(readings) < 2:
+            raise RuntimeError("planned")
+        done.set()
+        await trio.sleep_forever()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(supervise, [trio.sleep_forever] * siblings + [crasher])
+        await trio.testing.wait_all_tasks_blocked()
+        go.set()
+        await done.wait()
+        nursery.cancel_scope.cancel()
+    return readings[1] - readings[0]
+
+
+def restart_times(cases: list[tuple[Supervise, int]]) -> list[float]:
+    """Return each case's median microseconds per restart. The cases take turns, to share any noise."""
+    rounds = [[trio.run(crashes, *case, 5000, time.process_time) for case in cases] for _ in range(ROUNDS)]
+    return [statistics.median(times) / 5000 * 1e6 for times in zip(*rounds, strict=True)]
+
+
+async def lifecycle(count: int) -> list[float]:
+    """Return microseconds per child to start, to take the status of, and to stop `count` tasks."""
+    spec = tree_of([trio.sleep_forever] * count)
+    marks = [time.process_time()]
+    async with open_tree(spec) as tree:
+        marks.append(time.process_time())
+        tree.status()
+        marks.append(time.process_time())
+    marks.append(time.process_time())
+    return [(marks[i + 1] - marks[i]) / count * 1e6 for i in range(3)]
+
+
+def heap() -> int:
+    gc.collect()
+    return tracemalloc.get_traced_memory()[0]
+
+
+async def bytes_per_task(in_tree: bool, count: int = 10_000) -> float:
+    before = heap()
+    async with trio.open_nursery() as nursery:
+        if in_tree:
+            nursery.start_soon(supervised, [trio.sleep_forever] * count)
+        for _ in range(0 if in_tree else count):
+            nursery.start_soon(trio.sleep_forever)
+        await trio.testing.wait_all_tasks_blocked()
+        grown = heap() - before
+        nursery.cancel_scope.cancel()
+    return grown / count
+
+
+def import_times(statements: list[str]) -> list[float]:
+    def once(statement: str) -> float:
+        code = f"import time; t = time.process_time(); {statement}; print(time.process_time() - t)"
+        return float(subprocess.check_output([sys.executable, "-c", code])) * 1000
+
+    rounds = [[once(statement) for statement in statements] for _ in range(3 * ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def row(what: str, ours: float, other: str, theirs: float, unit: str) -> None:
+    print(
+        f"{what:<38} {ours:7.1f} {unit:<3} {ours / theirs:5.2f} x {other} ({theirs:.1f} {unit})", flush=True
+    )
+
+
+def main() -> None:
+    logging.disable(logging.CRITICAL)
+    loop, few, many = restart_times([(bare, 10), (supervised, 10), (supervised, 10_000)])
+    row("crash to running, 10 siblings", few, "a bare respawn loop", loop, "us")
+    row("crash to running, 10,000 siblings", many, "with 10 siblings", few, "us")
+    small, *larger = (trio.run(lifecycle, count) for count in (1000, 10_000, 100_000))
+    for count, times in zip((10_000, 100_000), larger, strict=True):
+        for what, large, base in zip(("start", "status", "stop"), times, small, strict=True):
+            row(f"{what} per child, {count:,} tasks", large, "with 1,000 tasks", base, "us")
+    ours, theirs = import_times(["from nursery_sup import open_tree", "import trio"])
+    row("import open_tree", ours, "import trio", theirs, "ms")
+    tracemalloc.start()
+    ours, theirs = (trio.run(bytes_per_task, in_tree) / 1000 for in_tree in (True, False))
+    row("memory per child, with its spec", ours, "a bare task", theirs, "kB")
+    print(
+        f"heap growth over 100,000 restarts: {trio.run(crashes, supervised, 10, 100_000, heap) / 1000:.1f} kB"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""Every example, and every Python block of the docs, runs as it is written."""
+
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+SELF_ENDING = {
+    "demo.py": ["database was killed by SIGKILL", "pipeline/reader stopped", "crash loop", "├─ web"],
+    "plain_script.py": ["it answers 200 again", "killed by SIGKILL"],
+    "asyncio_sidecars.py": ["HELLO AGAIN", "sibling echo"],
+}
+
+
+def snippets():
+    """Yield each block with the `text` block that follows it at once, which shows its output."""
+    for page in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]:
+        pattern = r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+        for number, (code, output) in enumerate(re.findall(pattern, page.read_text(), re.S | re.M), 1):
+            yield pytest.param(code, output, id=f"{page.name}-{number}")
+
+
+def run(script, folder):
+    result = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize(("code", "output"), snippets())
+def test_a_snippet_runs_and_prints_what_the_page_shows(code, output, tmp_path, monkeypatch):
+    monkeypatch.setenv("NURSERY_SUP_HOME", str(tmp_path))
+    (tmp_path / "snippet.py").write_text(code)
+    printed = run("snippet.py", tmp_path)
+    if output:
+        assert re.sub(r"pid \d+", "pid", printed) == re.sub(r"pid \d+", "pid", output)
+
+
+def test_no_example_is_left_out():
+    assert {path.name for path in REPOSITORY.glob("examples/*.py")} == {*SELF_ENDING, "tcp_service.py"}
+
+
+@pytest.mark.parametrize("name", SELF_ENDING)
+def test_an_example_shows_what_it_promises(name, tmp_path):
+    printed = run(REPOSITORY / "examples" / name, tmp_path)
+    assert [words for words in SELF_ENDING[name] if words not in printed] == []
+
+
+def test_the_tcp_service_outlives_a_bad_client(tmp_path):
+    command = [sys.executable, REPOSITORY / "examples/tcp_service.py", "0", tmp_path / "store.db"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as service:
+        try:
+            address = ("127.0.0.1", int(service.stdout.readline().split()[-1]))
+            with socket.create_connection(address) as good, socket.create_connection(address) as bad:
+                good.sendall(b"set colour blue\n")
+                assert good.recv(99) == b"ok\n"
+                bad.sendall(b"nonsense\n")
+                assert bad.recv(99) == b""
+                good.sendall(b"get colour\n")
+                assert good.recv(99) == b"blue\n"
+        finally:
+            service.terminate()
+        assert "crashed with ValueError: unknown request 'nonsense'" in service.communicate()[1]
+    assert service.returncode == 0

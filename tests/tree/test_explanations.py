@@ -1,0 +1,110 @@
+"""Events, logs, `why`, `stack` and the drawing of a tree."""
+
+import json
+import logging
+
+import trio
+from lab import root, settle
+
+from nursery_sup import Backoff, RestartLimit, SupervisorSpec, TaskSpec, open_tree
+
+
+async def test_events_are_numbered_typed_and_readable(lab, autojump_clock):
+    async with open_tree(root(lab.task("a"))) as tree, tree.open_events() as events:
+        await lab.crash("a")
+        seen = [await events.receive() for _ in range(4)]
+    assert [event.type for event in seen] == ["crashed", "restarting", "starting", "ready"]
+    assert [event.seq - seen[0].seq for event in seen] == [0, 1, 2, 3]
+    data = json.loads(json.dumps(seen[0].to_dict()))
+    assert (data["path"], data["sentence"]) == ("a", "a crashed with ConnectionError: reset")
+    assert "raise error" in data["traceback"]
+
+
+async def test_a_slow_subscriber_loses_events_and_is_told_how_many(lab, autojump_clock):
+    async with (
+        open_tree(root(lab.task("a"), restart_limit=None)) as tree,
+        tree.open_events(buffer=3) as events,
+    ):
+        for _ in range(5):
+            await lab.crash("a")
+        lost, following = await events.receive(), await events.receive()
+    assert (lost.type, lost.count, following.seq) == ("lost", 17, lost.seq + 1)
+
+
+async def test_a_subscription_resumes_from_a_number_and_ends_with_the_tree(lab, autojump_clock):
+    seen = []
+
+    async def follow(tree):
+        async with tree.open_events(since=2) as events:
+            seen.extend([(event.seq, event.type, event.path) async for event in events])
+
+    async with trio.open_nursery() as nursery, open_tree(root(lab.task("a"))) as tree:
+        nursery.start_soon(follow, tree)
+        await settle()
+    assert (seen[0], seen[-1][1:]) == ((3, "ready", "a"), ("stopped", ""))
+
+
+async def test_a_crash_is_logged_with_its_traceback_and_without_terminal_controls(
+    lab, autojump_clock, caplog
+):
+    error = ValueError("\x1b[2J")
+    async with open_tree(root(lab.task("a"))):
+        await lab.crash("a", error)
+    [record] = [record for record in caplog.records if record.levelno == logging.ERROR]
+    assert (record.name, record.getMessage()) == ("nursery_sup", r"a crashed with ValueError: \x1b[2J")
+    assert (record.exc_info[1], record.event.type) == (error, "crashed")
+
+
+async def test_why_gives_the_chain_of_causes(lab, autojump_clock):
+    spec = root(lab.task("db"), lab.task("once", restart="never"), lab.task("web"), strategy="rest_for_one")
+    async with open_tree(spec) as tree:
+        await lab.crash("db")
+        await tree.start("once")
+        await tree.apply(root(*spec.children, strategy="rest_for_one", child_backoff=Backoff(2)))
+        await lab.crash("db")
+        cause = "crashed with ConnectionError: reset; 2 of 3 restarts used"
+        assert tree.why("once") == f"once is stopped because sibling db {cause}"
+        assert tree.why("web").splitlines() == [
+            f"web is pending because sibling db {cause}, and its turn comes after db",
+            f"db is in backoff because it {cause}",
+            "  next try in 4 s",
+        ]
+
+
+async def test_why_follows_an_escalation_down_to_the_child_that_began_it(lab, autojump_clock):
+    inner = SupervisorSpec("s", lab.tasks("ab"), restart="transient", restart_limit=RestartLimit(0, within=5))
+    async with open_tree(root(inner)) as tree:
+        await lab.crash("s/a")
+        assert tree.why("s").startswith("s is failed because it gave up because s/a crashed with Conn")
+        assert tree.why("s").splitlines()[1].startswith("s/a is failed because it crashed")
+        assert tree.why("s/b").startswith("s/b is stopped because s gave up because s/a crashed")
+
+
+async def test_stack_shows_where_a_task_and_its_subtasks_wait():
+    async def read_forever():
+        await trio.Event().wait()
+
+    async def serve():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(read_forever)
+
+    async with open_tree(root(TaskSpec("a", serve))) as tree:
+        await trio.testing.wait_all_tasks_blocked()
+        stack = tree.stack("a")
+        assert stack.index("in serve") < stack.index("await trio.Event().wait()")
+        assert "nursery_sup" not in stack
+        await tree.stop("a")
+        assert tree.stack("a") == "a has no task: it is stopped"
+
+
+async def test_the_drawing_of_a_tree(lab, autojump_clock):
+    async with open_tree(root(SupervisorSpec("s", lab.tasks("ab")), lab.task("c"))) as tree:
+        await lab.crash("s/a")
+        await tree.stop("c")
+        assert str(tree).splitlines() == [
+            "root     running   one_for_one",
+            "├─ s     running   one_for_one, 1 of 3 restarts used",
+            "│  ├─ a  running   1 restart",
+            "│  └─ b  running",
+            "└─ c     stopped",
+        ]
