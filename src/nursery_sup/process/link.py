@@ -158,12 +158,12 @@ class Link:
     def spawn(self, process: Process, request: Request, fds: list[int]) -> None:
         """Ask for the process. `fds` now belong to the link, which closes them once it has an answer."""
         process.request = request, fds
-        self._enlist(process)
+        self._enlist(process, ("spawn", process.marker, request, len(fds)), fds)
 
     def take(self, process: Process, pid: int, born: int, *, stamp: bool = False) -> None:
         """Answer for a process that is already running. `stamp` gives it and its descendants the marker."""
         process.pid, process.born, process.foreign = pid, born, True
-        self._enlist(process, stamp)
+        self._enlist(process, ("take", process.marker, pid, born, stamp, process.spared))
 
     def send(self, message: tuple[Any, ...], fds: list[int] | None = None) -> None:
         if self._channel is not None:
@@ -225,48 +225,52 @@ class Link:
         self.processes = {each["marker"]: self.revive(each) for each in saved["processes"]}
         if saved["fd"] is not None:
             self.pid, self._greeted = saved["pid"], True
-            self._connect(Channel(saved["fd"], bytes.fromhex(saved["unread"])))
+            self._channel = Channel(saved["fd"], bytes.fromhex(saved["unread"]))
+            self._reactor.watch(self._channel.fd, self._receive)
             if saved["version"] != VERSION:
                 self._replace()
 
-    def _enlist(self, process: Process, stamp: bool = False) -> None:
-        if self._channel is None:
-            self._false_starts = 0
-            self._start()
-            self._reintroduce()
-        self.processes[process.marker] = process
-        self._introduce(process, stamp)
-
-    def _introduce(self, process: Process, stamp: bool = False) -> None:
-        if process.request is None:
-            self.send(("take", process.marker, process.pid, process.born, stamp))
-        elif self._channel is None:
-            self._on_refused(process, "spawner", 0)
+    def _enlist(self, process: Process, message: tuple[Any, ...], fds: list[int] | None = None) -> None:
+        if self._channel is not None:
+            self.processes[process.marker] = process
+            self.send(message, fds)
         else:
-            request, fds = process.request
-            self.send(("spawn", process.marker, request, len(fds)), fds)
+            orders = self._orders() + ([] if process.request else [message])
+            self.processes[process.marker] = process
+            self._start(orders)
 
-    def _start(self) -> None:
+    def _start(self, orders: list[tuple[Any, ...]]) -> None:
+        """Start a spawner and tell it of every family, or else refuse the spawns that are waiting."""
         wanted = os.environ.get("NURSERY_SUP_CONTAINMENT")
         layers = wanted if wanted in _LAYERS else _LAYERS[0]
         arguments = [os.getpid(), self.tree, descriptors.limit_for_children(), layers]
         try:
             ours, theirs = socket.socketpair()
-            with ours, theirs:
+            with theirs:
+                self._channel = Channel(ours.detach())
+                # Its orders wait for it, so it carries them out even if we are killed as it starts.
+                self.send(("inherit", 0, orders))
                 self._popen = subprocess.Popen(
-                    [sys.executable, "-I", "-S", "-W", "ignore", _SCRIPT, *map(str, arguments)],
+                    [_interpreter(), "-I", "-S", "-W", "ignore", _SCRIPT, *map(str, arguments)],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     start_new_session=True,
                 )
-                self.pid, self._greeted = self._popen.pid, False
-                self._connect(Channel(ours.detach()))
         except OSError as error:
             logger.error("cannot start the spawner: %s", error)
-
-    def _connect(self, channel: Channel) -> None:
-        self._channel = channel
-        self._reactor.watch(channel.fd, self._receive)
+            self._disconnect()
+            self._do_without()
+            return
+        self.pid, self._greeted = self._popen.pid, False
+        self._reactor.watch(self._channel.fd, self._receive)
+        for process in self.processes.values():
+            if process.request is not None:
+                request, fds = process.request
+                self.send(("spawn", process.marker, request, len(fds)), fds)
+                if process.killing:
+                    self.send(("kill", process.marker))
+        for _ in self._syncs:
+            self.send(("sync", 0))
 
     async def _flush(self, channel: Channel, scope: trio.CancelScope) -> None:
         with scope, suppress(trio.ClosedResourceError):
@@ -295,13 +299,6 @@ class Link:
                 process.changed()
 
     def _bury(self) -> None:
-        assert self._channel is not None
-        if self._flushing is not None:
-            self._flushing.cancel()
-            self._flushing = None
-        self._channel.unsent.clear()
-        self._reactor.unwatch(self._channel.fd)
-        trio.lowlevel.notify_closing(self._channel.fd)
         # The kill comes before the close, which a live spawner would take as the order to kill everyone.
         # The wait is short: it is dead or dying.
         if self._popen is not None:
@@ -312,41 +309,54 @@ class Link:
                 if os.waitpid(self.pid, os.WNOHANG)[0] == 0:
                     os.kill(self.pid, signal.SIGKILL)
                     os.waitpid(self.pid, 0)
-        self._channel.close()
-        self._channel = self._popen = None
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._flushing is not None:
+            self._flushing.cancel()
+        if self._channel is not None:
+            self._channel.unsent.clear()
+            self._reactor.unwatch(self._channel.fd)
+            trio.lowlevel.notify_closing(self._channel.fd)
+            self._channel.close()
+        self._channel = self._popen = self._flushing = None
 
     def _replace(self) -> None:
-        """Start another spawner, and tell it of every family. They run on undisturbed."""
+        """Start another spawner. The families run on undisturbed."""
         self._false_starts += not self._greeted
         self._bury()
         if self._false_starts < _MOST_FALSE_STARTS:
-            self._start()
-        if self._channel is None and any(not each.request for each in self.processes.values()):
-            self._nursery.start_soon(self._keep_trying)
-        self._reintroduce()
+            self._start(self._orders())
+        else:
+            self._do_without()
 
-    async def _keep_trying(self) -> None:
-        while self._channel is None and self._quit is None:
-            await trio.sleep(1)
-            if self._channel is None and self._quit is None:
-                self._start()
-                self._reintroduce()
-
-    def _reintroduce(self) -> None:
-        for process in list(self.processes.values()):
-            if process.request is None:
-                process.foreign = process.answered = True
-            else:
+    def _orders(self) -> list[tuple[Any, ...]]:
+        orders: list[tuple[Any, ...]] = []
+        for each in self.processes.values():
+            if each.request is not None:
                 # The old spawner may or may not have got as far as starting it.
-                self.send(("purge", process.marker))
-            self._introduce(process)
-            if process.killing:
-                self.send(("kill", process.marker))
-            elif process.spared:
-                self.send(("spare", process.marker, True))
-            process.changed()
-        for _ in self._syncs:
-            self.send(("sync", 0))
+                orders.append(("purge", each.marker))
+                continue
+            each.foreign = each.answered = True
+            each.changed()
+            orders.append(("take", each.marker, each.pid, each.born, False, each.spared))
+            if each.killing:
+                orders.append(("kill", each.marker))
+        return orders
+
+    def _do_without(self) -> None:
+        for process in list(self.processes.values()):
+            if process.request is not None:
+                self._on_refused(process, "spawner", 0)
+                process.changed()
+        self._false_starts = 0
+        if self.processes or self._syncs:
+            self._nursery.start_soon(self._try_again)
+
+    async def _try_again(self) -> None:
+        await trio.sleep(1)
+        if self._channel is None and self._quit is None:
+            self._start(self._orders())
 
     def _on_spawned(self, process: Process, pid: int, born: int) -> None:
         process.pid, process.born = pid, born
@@ -378,6 +388,12 @@ class Link:
         for fd in set(process.request[1]):
             os.close(fd)
         process.request = None
+
+
+def _interpreter() -> str:
+    # A frozen program has no Python of its own to run, and one that dropped privileges may have lost it.
+    usable = not getattr(sys, "frozen", False) and os.access(sys.executable or "", os.X_OK)
+    return sys.executable if usable else "python3"
 
 
 def _group_of(pid: int) -> int | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..tree.health import Probe
-from .probes import LogProbe, NotifyProbe, UptimeProbe
+from .probes import LogProbe, NotifyProbe, TcpProbe, UptimeProbe
 from .station import TAIL_POLL_SECONDS
 
 if TYPE_CHECKING:
@@ -69,12 +69,18 @@ async def _wait_ready(run: Run, probe: Probe) -> None:
         if not isinstance(run.spec.health, LogProbe) or run.spec.health.pattern != probe.pattern:
             del run.streams.watches[probe.pattern]
     else:
-        context.note(f"waiting for the first answer of its {type(probe).__name__}")
+        context.note(f"waiting for {_awaited(probe)}")
         delay = _FIRST_DELAY
         while (answer := await probe.ask(context)) is not None:
             context.note(f"the probe's last answer: {answer}")
             await trio.sleep(probe.interval or delay)
             delay = min(delay * 1.5, _LONGEST_DELAY)
+
+
+def _awaited(probe: Probe) -> str:
+    if isinstance(probe, TcpProbe):
+        return f"a connection to port {probe.port} to be accepted"
+    return f"the first answer of its {type(probe).__name__}"
 
 
 async def _limit_run_time(run: Run) -> None:

@@ -18,7 +18,6 @@ from ..tree.health import ProbeFailed
 if TYPE_CHECKING:
     import ssl
 
-    from ..tree.context import RunContext
     from .run import Run
 
 _STATUS_LINE = re.compile(rb"HTTP/\d\.\d (\d{3})([^\r\n]*)\r?\n")
@@ -30,14 +29,9 @@ _CONNECTIONS_AT_ONCE = 3
 _PATIENCE_SECONDS = 0.02
 
 
-async def connect(host: str, port: int, context: RunContext) -> trio.SocketStream:
+async def connect(host: str, port: int, run: Run | None) -> trio.SocketStream:
     """A connection to the port. If others may answer for a starting run, one that the run has accepted."""
-    run = None
-    if sys.platform == "linux":
-        from .run import live_runs
-
-        run = live_runs.get(context)
-    if run is None or not run.may_be_impersonated(port):
+    if run is None or sys.platform != "linux" or not run.may_be_impersonated(port):
         return await _open(host, port)
     # Several at once, so that a rival that always wins the race is busy when the next one comes.
     streams: list[trio.SocketStream] = []
@@ -54,7 +48,7 @@ async def connect(host: str, port: int, context: RunContext) -> trio.SocketStrea
             stream.socket.close()
 
 
-async def get(url: str, headers: Mapping[str, str], verify: bool, context: RunContext) -> tuple[int, str]:
+async def get(url: str, headers: Mapping[str, str], verify: bool, run: Run | None) -> tuple[int, str]:
     """The status of a GET, and its status line without the version."""
     parts = urlsplit(url)
     assert parts.hostname is not None
@@ -69,7 +63,7 @@ async def get(url: str, headers: Mapping[str, str], verify: bool, context: RunCo
     target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), safe="/?&=%:@+,;$!*'()")
     head = "".join([f"GET {target} HTTP/1.1\r\n", *(f"{n}: {v}\r\n" for n, v in fields.items()), "\r\n"])
 
-    plain = await connect(parts.hostname, parts.port or (443 if secure else 80), context)
+    plain = await connect(parts.hostname, parts.port or (443 if secure else 80), run)
     answer = b""
     try:
         stream: trio.abc.Stream = plain

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from ..tree.context import RunContext
     from .run import Run
 
+#: The name under which a run offers itself, so that a probe can find it from the context.
+RUN = "process run"
+
 _set = object.__setattr__
 
 
@@ -42,7 +45,7 @@ class TcpProbe(Probe):
     async def check(self, context: RunContext) -> object:
         from .network import connect
 
-        await trio.aclose_forcefully(await connect(self.host, self.port, context))
+        await trio.aclose_forcefully(await connect(self.host, self.port, context.offered(RUN)))
         return True
 
 
@@ -82,7 +85,7 @@ class HttpProbe(Probe):
     async def check(self, context: RunContext) -> object:
         from .network import get
 
-        status, line = await get(self.url, self.headers, self.verify, context)
+        status, line = await get(self.url, self.headers, self.verify, context.offered(RUN))
         if status not in (self.status or range(200, 400)):
             raise ProbeFailed(f"HTTP {line}")
         return True
@@ -168,8 +171,7 @@ class UptimeProbe(Probe):
 
 
 def _run_of(probe: Probe, context: RunContext) -> Run:
-    from .run import live_runs
-
-    if context not in live_runs:
+    run: Run | None = context.offered(RUN)
+    if run is None:
         raise ProbeFailed(f"{type(probe).__name__} works only for a ProcessSpec")
-    return live_runs[context]
+    return run

@@ -14,8 +14,8 @@ from ..tree.capabilities import LogLine, Output
 
 #: A longer line is cut into several, so that one without an end holds no memory.
 LONGEST_LINE = 16 * 1024
-# What Python spends on a chunk. It counts towards the size, which bounds a ring of one-byte chunks too.
-_CHUNK_COST = 200
+# A chunk costs Python about 200 bytes, so their number is bounded too: one for this much of the size.
+_BYTES_PER_CHUNK = 64
 
 
 class _Chunk(NamedTuple):
@@ -28,14 +28,13 @@ class _Chunk(NamedTuple):
 class Ring:
     """Holds about the last `size` bytes. A position counts all the bytes that were ever appended."""
 
-    __slots__ = ("_arrival", "_chunks", "_cost", "closed", "end", "size")
+    __slots__ = ("_arrival", "_chunks", "closed", "end", "size")
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.end = 0
         self.closed = False
         self._chunks: deque[_Chunk] = deque()
-        self._cost = 0
         self._arrival: trio.Event | None = None
 
     @property
@@ -47,9 +46,9 @@ class Ring:
         data = data[-self.size :]
         chunks = self._chunks
         chunks.append(_Chunk(self.end - len(data), time.time(), stream, data))
-        self._cost += len(data) + _CHUNK_COST
-        while self._cost - len(chunks[0].data) - _CHUNK_COST >= self.size:
-            self._cost -= len(chunks.popleft().data) + _CHUNK_COST
+        most = self.size // _BYTES_PER_CHUNK + 16
+        while len(chunks) > most or (len(chunks) > 1 and self.end - chunks[1].start >= self.size):
+            chunks.popleft()
         self._wake()
 
     def end_line(self) -> None:
@@ -89,7 +88,6 @@ class Ring:
     def restore(self, saved: list[Any]) -> None:
         for start, moment, stream, text in saved:
             self._chunks.append(_Chunk(start, moment, stream, text.encode("latin-1")))
-            self._cost += len(text) + _CHUNK_COST
             self.end = start + len(text)
 
     def _wake(self) -> None:

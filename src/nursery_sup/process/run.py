@@ -18,7 +18,7 @@ from .launching import describe_end, kill, run_command, spawn
 from .logfile import LogFile
 from .monitors import announces_readiness, monitors_for, watchdog_of
 from .outlet import wait_while
-from .probes import LogProbe, NotifyProbe
+from .probes import RUN, LogProbe, NotifyProbe
 from .station import Station
 from .streams import Streams, Watch
 from .surroundings import Surroundings
@@ -36,9 +36,6 @@ _LAST_LINES = 20
 _LAST_LINE_LENGTH = 500
 # Long enough for a run's last words to be logged before its end is; never long enough to matter.
 _LAST_WORDS_SECONDS = 0.05
-
-#: How a probe, which is given only the context, finds its run.
-live_runs: dict[RunContext, Run] = {}
 
 
 class Run:
@@ -82,7 +79,7 @@ class Run:
         return not self.is_ready and (held or bool(self.predecessors))
 
     async def live(self) -> Exit:
-        live_runs[self.context] = self
+        self.context.offer(RUN, self)
         self.station.runs.append(self)
         failure = None
         try:
@@ -331,7 +328,6 @@ class Run:
             if station.record is not None and process.gone:
                 station.record.forget(process.marker)
             station.runs.remove(self)
-            del live_runs[self.context]
 
     def _close_notify(self) -> None:
         if self.notify is not None:

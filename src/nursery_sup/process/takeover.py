@@ -35,7 +35,7 @@ async def inherit(run: Run) -> bool:
     facilities = run.station.facilities
     saved = facilities.bequest["children"].pop(run.context.path)
     run.station.ring.restore(saved["ring"])
-    run.station.has_run = saved["has_run"]
+    run.station.has_run, run.streams.start = saved["has_run"], run.station.ring.end
     if (was := saved["run"]) is None:
         return False
     run.process = facilities.link.revive(was["process"])
@@ -63,8 +63,8 @@ async def rejoin(run: Run) -> bool:
     if record is None or (survivor := record.read()) is None or survivor.marker in link.processes:
         return False
     run.process = link.new_process(survivor.marker)
+    run.process.spared = True
     link.take(run.process, survivor.pid, survivor.born)
-    run.process.spare(True)
     await link.sync()
     if run.process.exited or survivor.recipe != recipe(run, survivor.marker):
         await run.discard()

@@ -3,7 +3,8 @@
 Requests, each about the run with that marker:
 
     spawn   request, count    start a process, with `count` descriptors -> spawned or refused
-    take    pid, born, stamp  answer for a family that is already running
+    take    pid, born, stamp, spared      answer for a family that is already running
+    inherit requests          the first request: what an earlier spawner left
     purge                     kill whatever carries this marker, before reading on
     follow  pid               make this member the main process -> followed
     signal  number, target    to "main", its "group", the "others" outside that group, or "all"
@@ -42,6 +43,8 @@ from .family import Census, Family
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
+
+    from .channel import Message
 
 # For what gives no notice of its end: the remains of a foreign family, or any process without a pidfd.
 _POLL_SECONDS = 0.02
@@ -107,6 +110,8 @@ class Server:
             if os.getppid() == self._supervisor:
                 os._exit(1)
         try:
+            with suppress(Exception):
+                self._hear_last_words()
             self._kill_everything()
         finally:
             os._exit(0)
@@ -243,8 +248,13 @@ class Server:
             for fd in descriptors:
                 os.close(fd)
 
-    def _on_take(self, marker: int, pid: int, born: int, stamp: bool) -> None:
+    def _on_inherit(self, _: int, requests: list[Message]) -> None:
+        for verb, *arguments in requests:
+            getattr(self, f"_on_{verb}")(*arguments)
+
+    def _on_take(self, marker: int, pid: int, born: int, stamp: bool, spared: bool) -> None:
         family = self._families[marker] = Family(marker, pid, born, foreign=True)
+        family.spared = spared
         # Watch first and check afterwards, so that the pidfd is known to be for the right process.
         self._watch(family)
         main = procfs.entry(pid, born)
@@ -307,7 +317,15 @@ class Server:
                     break
 
     def _on_sync(self, marker: int) -> None:
+        self._report()
         self._channel.send(("synced", marker))
+
+    def _hear_last_words(self) -> None:
+        """Act on what the supervisor said before it died, except for starting anything."""
+        while select.select([0], [], [], 0)[0] and (messages := self._channel.receive()) is not None:
+            for verb, *arguments in messages:
+                if verb in ("inherit", "take", "spare", "kill"):
+                    getattr(self, f"_on_{verb}")(*arguments)
 
     def _kill_everything(self) -> None:
         # A detached run that is on its way out is not left half stopped.
