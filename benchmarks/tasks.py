@@ -3,6 +3,7 @@
 Run: python benchmarks/tasks.py
 """
 
+import compileall
 import gc
 import logging
 import statistics
@@ -15,6 +16,7 @@ from collections.abc import Awaitable, Callable
 import trio
 import trio.testing
 
+import nursery_sup
 from nursery_sup import RestartLimit, SupervisorSpec, TaskSpec, open_tree, run_tree
 
 Task = Callable[[], Awaitable[None]]
@@ -112,6 +114,7 @@ def import_times(statements: list[str]) -> list[float]:
         code = f"import time; t = time.process_time(); {statement}; print(time.process_time() - t)"
         return float(subprocess.check_output([sys.executable, "-c", code])) * 1000
 
+    compileall.compile_dir(nursery_sup.__path__[0], quiet=1)  # As an install does, and as Trio's did.
     rounds = [[once(statement) for statement in statements] for _ in range(3 * ROUNDS)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
