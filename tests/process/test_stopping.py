@@ -14,7 +14,7 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 reader, writer = os.pipe()
 if (worker := os.fork()) == 0:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    print("working", flush=True)
+    os.write(1, b"working\\n")
     os.read(reader, 1)
     os._exit(0)
 signal.sigwait([signal.SIGTERM])

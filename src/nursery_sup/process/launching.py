@@ -27,9 +27,9 @@ async def spawn(
     command: str | Sequence[str],
     extra: dict[bytes, bytes],
     open_descriptors: Callable[[], list[int]],
-    pid_variables: list[bytes] | None = None,
+    with_sockets: bool = False,
 ) -> None:
-    """Return once the program runs. With `pid_variables`, it also gets the child's held sockets.
+    """Return once the program runs. `with_sockets` also gives it the child's held sockets.
 
     `open_descriptors` is called when it is this spawn's turn, and may add to `extra`. If this is
     cancelled the process may yet start, so the caller must `kill` it. Raises `CannotStart`.
@@ -43,15 +43,15 @@ async def spawn(
         fds: list[int] = []
         try:
             fds += open_descriptors()
-            for held in station.sockets if pid_variables else ():
+            for held in station.sockets if with_sockets else ():
                 fds.append(os.dup(held.fd))
         except OSError as error:
             for fd in set(fds):
                 os.close(fd)
             raise CannotStart(_no_descriptors(error)) from None
         request = here.request(command, extra)
-        if pid_variables:
-            request["pid_variables"] = pid_variables
+        if with_sockets:
+            request["listen_pid"] = True
         station.facilities.link.spawn(process, request, fds)
         await process.wait(lambda: process.request is None)
     finally:

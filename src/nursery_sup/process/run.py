@@ -160,7 +160,9 @@ class Run:
     async def _begin(self) -> bool:
         """Find or spawn the process. False if the stop came first."""
         spec, context, station = self.spec, self.context, self.station
-        self.here = Surroundings(spec, context.replica)
+        if station.here is None or not station.here.still_hold_for(spec):
+            station.here = Surroundings(spec, context.replica)
+        self.here = station.here
         station.equip(spec, context, self.here.cwd)
         for probe in (spec.ready, spec.health):
             if isinstance(probe, LogProbe):
@@ -228,11 +230,9 @@ class Run:
     async def _spawn(self) -> None:
         spec, station = self.spec, self.station
         extra: dict[bytes, bytes] = {}
-        pid_variables = []
         if station.sockets:
             extra[b"LISTEN_FDS"] = b"%d" % len(station.sockets)
             extra[b"LISTEN_FDNAMES"] = ":".join(each.name for each in spec.sockets).encode()
-            pid_variables.append(b"LISTEN_PID")
 
         def open_descriptors() -> list[int]:
             self.listen_for_notices()
@@ -245,7 +245,9 @@ class Run:
                     file.rotate_if_due()
             return self.streams.open(spec.stdin, spec.pty)
 
-        await spawn(station, self.process, self.here, spec.command, extra, open_descriptors, pid_variables)
+        await spawn(
+            station, self.process, self.here, spec.command, extra, open_descriptors, bool(station.sockets)
+        )
         self.began = trio.current_time()
 
     async def _serve(self) -> None:

@@ -19,7 +19,7 @@ from .logfile import LogFile
 from .options import Log
 from .outlet import Feed, Outlet, StreamOutlet, is_stream, log_lines
 from .ring import Ring
-from .surroundings import absolute
+from .surroundings import Surroundings, absolute
 
 if TYPE_CHECKING:
     from ..tree.context import RunContext
@@ -45,6 +45,7 @@ class Station:
         self.ring = Ring(DEFAULT_LOG.ring_size)
         self.runs: list[Run] = []
         self.has_run = False
+        self.here: Surroundings | None = None
         self.remains: Process | None = None
         self.record: Record | None = None
         self.sockets: list[HeldSocket] = []

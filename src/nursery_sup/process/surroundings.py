@@ -29,26 +29,38 @@ _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _NOT_INHERITED = b"NOTIFY_SOCKET LISTEN_FDS LISTEN_PID LISTEN_FDNAMES WATCHDOG_USEC WATCHDOG_PID".split()
 
 
+class _Environment:
+    """Variables that never change, and the block in which the spawner takes them."""
+
+    def __init__(self, variables: dict[bytes, bytes]) -> None:
+        self.variables = variables
+        self.block = _block(variables)
+
+
 class Surroundings:
     """Raises `CannotStart` if the `env_file`, the user or an rlimit cannot be had."""
 
-    __slots__ = ("_settings", "cwd", "env", "uid")
+    __slots__ = ("_base", "_block", "_own", "_settings", "_spec", "cwd", "uid")
 
     def __init__(self, spec: ProcessSpec, replica: int | None) -> None:
         self.cwd = absolute(spec.cwd or "")
         self.uid = os.geteuid()
-        self.env = _inherited() if spec.inherit_env else {b"PATH": _DEFAULT_PATH}
+        self._spec = spec
+        self._base = _inherited() if spec.inherit_env else _CLEAN
+        self._own: dict[bytes, bytes] = {}
         self._settings: Request = {"cwd": os.fsencode(self.cwd)}
-        if spec.cwd is not None and b"PWD" in self.env:
-            self.env[b"PWD"] = os.fsencode(self.cwd)
+        if spec.cwd is not None and self.get(b"PWD") not in (None, self._settings["cwd"]):
+            self._set({"PWD": self.cwd})
         if spec.user is not None:
             self._become(str(spec.user))
         if replica is not None:
-            self.set({spec.replica_env: str(replica)})
+            self._set({spec.replica_env: str(replica)})
         if spec.env_file is not None:
-            outer = {os.fsdecode(name): os.fsdecode(value) for name, value in self.env.items()}
-            self.set(read_env_file(absolute(spec.env_file), outer | dict(spec.env)))
-        self.set(spec.env)
+            outer = {os.fsdecode(name): os.fsdecode(value) for name, value in self._all().items()}
+            self._set(read_env_file(absolute(spec.env_file), outer | dict(spec.env)))
+        self._set(spec.env)
+        self._block = _block(self._all()) if self._own else self._base.block
+        self._settings["search"] = self.get(b"PATH") or _DEFAULT_PATH
         if isinstance(spec.umask, int):
             self._settings["umask"] = spec.umask
         if spec.nice is not None:
@@ -56,17 +68,25 @@ class Surroundings:
         if spec.limits is not None and spec.limits.rlimits:
             self._settings["rlimits"] = [_rlimit(spec.limits, name) for name in spec.limits.rlimits]
 
-    def set(self, variables: Mapping[str, str]) -> None:
-        for name, value in variables.items():
-            self.env[os.fsencode(name)] = os.fsencode(value)
+    def still_hold_for(self, spec: ProcessSpec) -> bool:
+        """Whether looking everything up again would give the same, so that a restart need not."""
+        return (
+            spec is self._spec
+            and spec.env_file is None
+            and spec.user is None
+            and self._base in (_CLEAN, _inherited())
+            and self.cwd == absolute(spec.cwd or "")
+        )
 
-    def request(self, command: str | Sequence[str], extra: Mapping[bytes, bytes] | None = None) -> Request:
+    def get(self, name: bytes) -> bytes | None:
+        """The value that the child will see for this variable."""
+        return self._own.get(name, self._base.variables.get(name))
+
+    def request(self, command: str | Sequence[str], extra: dict[bytes, bytes]) -> Request:
         """What the spawner needs in order to run this command here."""
-        env = {**self.env, **extra} if extra else self.env
         request = self._settings.copy()
-        request["argv"] = _encoded(command)
-        request["env"] = [b"=".join(pair) for pair in env.items()]
-        request["search"] = env.get(b"PATH", _DEFAULT_PATH)
+        request["argv"] = _argv_block(command)
+        request["env"] = _block(self._all() | extra) if extra else self._block
         return request
 
     def explain(self, command: str | Sequence[str], step: str, number: int) -> str:
@@ -101,6 +121,13 @@ class Surroundings:
         }.get(number, "Check the machine's limits on processes, descriptors and memory")
         return f'cannot run "{program}": {cause}. {way_out}'
 
+    def _all(self) -> dict[bytes, bytes]:
+        return self._base.variables | self._own
+
+    def _set(self, variables: Mapping[str, str]) -> None:
+        for name, value in variables.items():
+            self._own[os.fsencode(name)] = os.fsencode(value)
+
     def _become(self, user: str) -> None:
         name, _, group = user.partition(":")
         try:
@@ -116,9 +143,9 @@ class Surroundings:
         except (KeyError, ValueError):
             raise CannotStart(f'cannot find the group "{group}". Create it, or correct `user`') from None
         if account:
-            self.set({"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name})
+            self._set({"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name})
         else:
-            self.set({"HOME": "/", "USER": name, "LOGNAME": name})
+            self._set({"HOME": "/", "USER": name, "LOGNAME": name})
         if self.uid != os.geteuid() or (group and gid != os.getegid()):
             groups = os.getgrouplist(account.pw_name, gid) if account else [gid]
             self._settings["user"] = (self.uid, gid, groups)
@@ -131,7 +158,7 @@ def foresee(spec: ProcessSpec) -> list[str]:
     except CannotStart as error:
         return [f"{spec.subject}: {error}."]
     program = argv_of(spec.command)[0]
-    folders = os.fsdecode(here.env.get(b"PATH", _DEFAULT_PATH)).split(":")
+    folders = os.fsdecode(here.get(b"PATH") or _DEFAULT_PATH).split(":")
     if not os.path.isdir(here.cwd):
         failure = "cwd", errno.ENOTDIR if os.path.exists(here.cwd) else errno.ENOENT
     elif "/" in program:
@@ -162,17 +189,28 @@ def absolute(path: str | os.PathLike[str], replica: int | None = None) -> str:
     return os.path.join(here, path) if path else here
 
 
-def _inherited() -> dict[bytes, bytes]:
-    # Copying through the public mapping costs a Python call per variable, on every restart.
-    env: dict[bytes, bytes] = dict(getattr(os.environb, "_data", os.environb))
-    for name in _NOT_INHERITED:
-        env.pop(name, None)
-    return env
+def _block(variables: dict[bytes, bytes]) -> bytes:
+    return b"".join([b"%s=%s\0" % pair for pair in variables.items()])
+
+
+_CLEAN = _Environment({b"PATH": _DEFAULT_PATH})
+_last_seen: tuple[dict[bytes, bytes] | None, _Environment] = (None, _CLEAN)
+
+
+def _inherited() -> _Environment:
+    """Our own environment as it is now: the same object for all children, for as long as it is unchanged."""
+    global _last_seen
+    # Going through the public mapping would cost a Python call per variable, on every restart.
+    current: Mapping[bytes, bytes] = getattr(os.environb, "_data", os.environb)
+    if current != _last_seen[0]:
+        seen = dict(current)
+        _last_seen = seen, _Environment({name: seen[name] for name in seen if name not in _NOT_INHERITED})
+    return _last_seen[1]
 
 
 @lru_cache(maxsize=1024)
-def _encoded(command: str | tuple[str, ...]) -> list[bytes]:
-    return [os.fsencode(word) for word in argv_of(command)]
+def _argv_block(command: str | tuple[str, ...]) -> bytes:
+    return b"".join([os.fsencode(word) + b"\0" for word in argv_of(command)])
 
 
 def _rlimit_number(name: str) -> int | None:

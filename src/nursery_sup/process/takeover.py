@@ -134,7 +134,7 @@ def _port_of(run: Run) -> int:
     port = run.spec.port
     if isinstance(port, int):
         return port
-    text = run.here.env.get(os.fsencode(str(port)), b"").strip()
+    text = (run.here.get(os.fsencode(str(port))) or b"").strip()
     if not (text.isdigit() and len(text) <= 5 and 0 < int(text) < 65536):
         cause = "is not a port number" if text else "is not set"
         raise CannotStart(f"takes its port from the variable {port}, which {cause}. Set it in `env`")

@@ -9,30 +9,37 @@ import os
 import resource
 import signal
 import sys
+from functools import lru_cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn, TypedDict
 
     class Request(TypedDict, total=False):
-        """What to start. The descriptors that come with it become 0, 1, 2, 3... in order."""
+        """What to start. The descriptors that come with it become 0, 1, 2, 3... in order.
 
-        argv: list[bytes]
-        env: list[bytes]
+        `argv` and `env` are blocks of strings that each end in NUL.
+        """
+
+        argv: bytes
+        env: bytes
         search: bytes
         cwd: bytes
         umask: int
         nice: int
         rlimits: list[tuple[int, int, int]]
         user: tuple[int, int, list[int]]
-        pid_variables: list[bytes]
+        listen_pid: bool
 
 
-_NEEDS_FORK = frozenset({"nice", "rlimits", "user", "pid_variables"})
+_NEEDS_FORK = frozenset({"nice", "rlimits", "user", "listen_pid"})
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 
-_libc = ctypes.CDLL(None)
+_SETMASK, _NO_SIGNALS = int(signal.SIG_SETMASK), bytes(128)
+
+_libc = ctypes.PyDLL(None, use_errno=True)
+_execve, _sigprocmask = _libc.execve, _libc.sigprocmask
 
 
 class Refused(Exception):
@@ -55,7 +62,7 @@ class Launcher:
         self._can_spawn = sys.platform == "linux" and not (
             _libc.posix_spawnattr_init(self._attributes)
             or _libc.posix_spawnattr_setsigdefault(self._attributes, b"\xff" * 128)
-            or _libc.posix_spawnattr_setsigmask(self._attributes, bytes(128))
+            or _libc.posix_spawnattr_setsigmask(self._attributes, _NO_SIGNALS)
             or _libc.posix_spawnattr_setflags(self._attributes, _SETSIGDEF | _SETSIGMASK | _SETSID)
         )
 
@@ -66,7 +73,7 @@ class Launcher:
         try:
             os.chdir(request["cwd"])
             step = "program"
-            program = find_program(request["argv"][0], request["search"])
+            program = find_program(request["argv"].partition(b"\0")[0], request["search"])
             if self._can_spawn and len(descriptors) == 3 and _NEEDS_FORK.isdisjoint(request):
                 return self._spawn(program, request, descriptors)
             return _fork(program, request, descriptors)
@@ -100,20 +107,33 @@ def find_program(name: bytes, search: bytes) -> bytes:
     raise OSError(number, os.strerror(number))
 
 
-def _strings(items: list[bytes]) -> ctypes.Array[ctypes.c_char_p]:
+@lru_cache(maxsize=32)
+def _strings(block: bytes) -> ctypes.Array[ctypes.c_char_p]:
+    items = block.split(b"\0")[:-1]
     return (ctypes.c_char_p * (len(items) + 1))(*items)
 
 
 def _fork(program: bytes, request: Request, descriptors: list[int]) -> int:
-    env = {name: value for name, _, value in (item.partition(b"=") for item in request["env"])}
+    # Each page that the fork touches before its exec must be copied, so all that can be is done here.
+    listen_pid = b"LISTEN_PID=\0" if "listen_pid" in request else b""
+    argv, env = _strings(request["argv"]), _strings(listen_pid + request["env"])
     reader, writer = os.pipe()
+    moved: list[int] = []
     try:
         try:
-            pid = os.fork()
+            # Out of the way, since a source may sit where another must land.
+            for fd in (writer, *descriptors):
+                moved.append(fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(descriptors)))
+            # Not os.fork, which spends a millisecond mending an interpreter that is about to be replaced.
+            # The only other thread is parked, and holds no lock.
+            pid: int = _libc.fork()
             if pid == 0:
-                _become(program, request, env, descriptors, writer)
+                _become(program, request, argv, env, moved)
         finally:
-            os.close(writer)
+            for fd in (writer, *moved):
+                os.close(fd)
+        if pid < 0:
+            raise Refused("exec", ctypes.get_errno())
         complaint = os.read(reader, 256)
     except OSError as error:
         raise Refused("exec", error.errno) from None
@@ -127,18 +147,20 @@ def _fork(program: bytes, request: Request, descriptors: list[int]) -> int:
 
 
 def _become(
-    program: bytes, request: Request, env: dict[bytes, bytes], descriptors: list[int], complaints: int
+    program: bytes,
+    request: Request,
+    argv: ctypes.Array[ctypes.c_char_p],
+    env: ctypes.Array[ctypes.c_char_p],
+    descriptors: list[int],
 ) -> NoReturn:
-    step = "exec"
+    """In the fork. The first descriptor is for a complaint, and closes silently if the exec succeeds."""
+    step, number = "exec", errno.EPERM
     try:
         os.setsid()
-        # Everything moves out of the way first, since a source may sit where another must land.
-        floor = len(descriptors)
-        complaints = fcntl.fcntl(complaints, fcntl.F_DUPFD_CLOEXEC, floor)
-        for target, fd in enumerate([fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, floor) for fd in descriptors]):
+        for target, fd in enumerate(descriptors[1:]):
             os.dup2(fd, target)
-        for name in request.get("pid_variables", ()):
-            env[name] = b"%d" % os.getpid()
+        if "listen_pid" in request:
+            env[0] = b"LISTEN_PID=%d" % os.getpid()
         for limit, soft, hard in request.get("rlimits", ()):
             step = f"rlimit {limit}"
             resource.setrlimit(limit, (soft, hard))
@@ -152,9 +174,13 @@ def _become(
             os.setgid(gid)
             os.setuid(uid)
         step = "exec"
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        os.execve(program, request["argv"], env)
-    except BaseException as error:
-        os.write(complaints, f"{step} {getattr(error, 'errno', None) or errno.EPERM}".encode())
+        _sigprocmask(_SETMASK, _NO_SIGNALS, None)
+        _execve(program, argv, env)
+        number = ctypes.get_errno()
+    except OSError as error:
+        number = error.errno or number
     finally:
-        os._exit(127)
+        try:
+            os.write(descriptors[0], f"{step} {number}".encode())
+        finally:
+            os._exit(127)

@@ -84,6 +84,11 @@ def children(pid: int, first_thread_only: bool = False) -> list[int]:
     return [int(word) for thread in threads for word in read(f"/proc/{pid}/task/{thread}/children").split()]
 
 
+def open_own_children() -> int | None:
+    """A descriptor that lists the children of this process's first thread each time it is read from 0."""
+    return os.open(f"/proc/self/task/{os.getpid()}/children", os.O_RDONLY) if _LISTS_CHILDREN else None
+
+
 def with_descendants(roots: Iterable[Entry]) -> list[Entry]:
     """The roots and all below them, parents first."""
     found = {root.pid: root for root in roots}

@@ -84,6 +84,7 @@ class Server:
         self._own_marker = procfs.marker_of(0)
         self._subreaper = procfs.AVAILABLE and wanted != "group" and launch.become_subreaper()
         self._cgroup = cgroup.join(supervisor, tree) if self._subreaper and wanted == "cgroup" else None
+        self._orphan_list = procfs.open_own_children() if self._subreaper else None
         self._poll = select.epoll() if sys.platform == "linux" else None
         self._writing = False
 
@@ -122,7 +123,8 @@ class Server:
             return False
         if self._wakeup in ready:
             os.read(self._wakeup, 4096)
-        self._reap()
+            self._reap()
+            self._report()
         if 0 in ready:
             self._channel.flush()
             messages = self._channel.receive()
@@ -174,9 +176,14 @@ class Server:
 
     def _report(self) -> None:
         """Tell of main processes that have ended and families that have gone."""
+        if not self._winding_down:
+            return
         census = self._census()
+        # The usual end of a run, which a restart is waiting for: it left no orphan, and nor did any other.
+        no_orphans = self._orphan_list is not None and not os.pread(self._orphan_list, 1, 0)
         for family in list(self._winding_down):
-            gone = not self._signal(family, signal.SIGKILL if family.killing else 0, "all", census)
+            alone = no_orphans and not family.foreign and not family.seen
+            gone = alone or not self._signal(family, signal.SIGKILL if family.killing else 0, "all", census)
             if family in self._unreported:
                 self._channel.send(("exited", family.marker, self._unreported.pop(family), gone))
             elif gone:
