@@ -5,10 +5,8 @@ import contextlib
 import os
 import select
 import sys
-import termios
 import threading
 import time
-import tty
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +18,6 @@ from nursery_sup.tree.errors import SupervisionError
 from .paths import complete_path
 from .target import connect, finds_a_tree
 
-_DETACH_KEY = b"\x1d"  # Ctrl-]
 _QUIET_SECONDS = 0.5
 _LINGER_SECONDS = 5
 
@@ -54,19 +51,6 @@ def _write(text: str) -> None:
         data = data[os.write(1, data) :]
 
 
-@contextlib.contextmanager
-def _raw_keys() -> Iterator[None]:
-    before = termios.tcgetattr(0)
-    try:
-        tty.setraw(0)
-        mode = termios.tcgetattr(0)
-        mode[tty.OFLAG] = before[tty.OFLAG]
-        termios.tcsetattr(0, termios.TCSANOW, mode)
-        yield
-    finally:
-        termios.tcsetattr(0, termios.TCSADRAIN, before)
-
-
 @click.command("attach")
 @click.argument("path", shell_complete=complete_path)
 @click.option(
@@ -76,34 +60,26 @@ def _raw_keys() -> Iterator[None]:
 def attach_command(path: str, lines: int) -> None:
     """Connect this terminal to a process, as for a debugger.
 
-    Ctrl-C or Ctrl-D detaches, and the child runs on. A child with `pty: true` gets every key, and
-    Ctrl-] detaches from it.
+    What you type is sent a line at a time. Ctrl-C or Ctrl-D detaches, and the child runs on.
     """
     with connect() as typing:
-        typing.call("send_input", path=path, data="")
-        items = connect().subscribe("open_output", path=path, lines=lines)
-        first = next(items)
-        raw = first["pty"] and os.isatty(0)
+        typing.call("send_input", path=path, data="")  # Refuses a child that takes no input.
+        echo = _Echo(connect().subscribe("open_output", path=path, lines=lines))
         if os.isatty(0):
-            print(f"attached to {path}; {'Ctrl-]' if raw else 'Ctrl-C'} detaches", file=sys.stderr)
-        _write(first["text"])
-        echo = _Echo(items)
+            print(f"attached to {path}; Ctrl-C detaches", file=sys.stderr)
         echo.start()
-        with contextlib.suppress(KeyboardInterrupt), _raw_keys() if raw else contextlib.nullcontext():
-            _type_into(typing, path, echo, raw)
+        with contextlib.suppress(KeyboardInterrupt):
+            _type_into(typing, path, echo)
     if echo.error:
         raise echo.error
     if os.isatty(0):
         print("\ndetached", file=sys.stderr)
 
 
-def _type_into(client: Client, path: str, echo: _Echo, raw: bool) -> None:
+def _type_into(client: Client, path: str, echo: _Echo) -> None:
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     while echo.over not in select.select([0, echo.over], [], [])[0] and (keys := os.read(0, 65536)):
-        keys, detach, _ = keys.partition(_DETACH_KEY) if raw else (keys, b"", b"")
         client.call("send_input", path=path, data=decoder.decode(keys))
-        if detach:
-            return
     # Piped input ends before the child has answered it.
     echo.last_output = ended = time.monotonic()
     while not os.isatty(0) and echo.is_alive() and time.monotonic() < ended + _LINGER_SECONDS:

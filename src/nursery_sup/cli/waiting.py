@@ -60,7 +60,10 @@ def confirm_started(client: "Client", outcomes: list[Any]) -> list[Any]:
     def judge(status: rows.Status) -> rows.Status | StartFailed:
         for before in rows.leaves(status):
             after = now.get(before["path"], before)
-            if after["last_exit"] != before["last_exit"] and not (after["last_exit"] or {"ok": True})["ok"]:
+            crashed = (
+                after["last_exit"] != before["last_exit"] and not (after["last_exit"] or {"ok": True})["ok"]
+            )
+            if crashed or after["state"] in ("backoff", "failed"):
                 why = client.call("why", path=after["path"])
                 return StartFailed(
                     f'"{after["path"]}" ended as soon as it had started\n{why}', path=after["path"]

@@ -17,7 +17,7 @@ from .problems import ConfigError, Place, suggest
 from .structuring import Expander, Noted, Structurer, advice
 from .variables import expand, read_dotenv
 
-MAX_CHILDREN = 20_000
+MAX_CHILDREN = 10_000
 
 #: Keys of a child that are not options of its spec.
 OWN_KEYS = ("template", "policy", "enabled", "kind")
@@ -121,9 +121,13 @@ class ChildReader:
     def _check_needs(self, entries: dict[str, Node], visible: Collection[str]) -> None:
         for need in entries.get("depends_on", Node([])).items():
             if isinstance(need.value, str) and "${" not in need.value and need.value not in visible:
-                hint = suggest(need.value, set(visible) - {name_of(Node(entries))})
+                hint = suggest(
+                    need.value,
+                    [name for name in visible if name != name_of(Node(entries)) and "/" not in name],
+                )
                 self._read.note(
-                    need.place, f'depends_on: "{need.value}" is no sibling of it or its groups. {hint}'
+                    need.place,
+                    f'depends_on: "{need.value}" is not beside it, or beside a group above it. {hint}',
                 )
 
     def _supervisor(

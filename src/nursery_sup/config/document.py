@@ -83,5 +83,18 @@ def overlay(under: Node, over: Node) -> Node:
     return Node(merged, over.place)
 
 
+def paste_damage(text: str, line: int) -> str | None:
+    """What copying from a web page may have done to a line that does not parse, or the one before."""
+    near = "".join(text.split("\n")[max(line - 2, 0) : line])
+    for signs, advice in (
+        (("```",), "Remove the ``` lines, which belong to Markdown."),
+        (("\xa0",), "There is a no-break space here: type an ordinary one."),
+        (("\u201c", "\u201d", "\u2018"), "There are curly quotes here: type straight ones."),
+    ):
+        if any(sign in near for sign in signs):
+            return advice
+    return None
+
+
 def repeated_key(key: str, first: Node) -> str:
     return f'the key "{key}" is already on line {first.place.line}. Keep one of the two.'

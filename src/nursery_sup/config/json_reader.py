@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from .document import MAX_DEPTH, TOO_DEEP, Node, repeated_key
+from .document import MAX_DEPTH, TOO_DEEP, Node, paste_damage, repeated_key
 from .problems import ConfigError, Place, Problem
 
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}\n]|[^\s,:\[\]{}]+')
@@ -19,6 +19,7 @@ def read_json(text: str, file: str, problems: list[Problem]) -> Node:
         json.loads(text, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
         hint = "JSON needs double quotes, and allows no comments and no comma after the last item."
+        hint = paste_damage(text, error.lineno) or hint
         raise ConfigError.at(Place(file, error.lineno), f"not valid JSON: {error.msg}. {hint}") from None
     except RecursionError:
         raise ConfigError.at(Place(file), TOO_DEEP) from None

@@ -27,7 +27,8 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         subject = f'child "{self.child}"' if self.child else ""
-        return ": ".join(part for part in (str(self.place), subject, self.message) if part)
+        text = ": ".join(part for part in (str(self.place), subject, self.message) if part)
+        return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 class ConfigError(SupervisionError):

@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections import Counter, deque
 
-from .document import MAX_DEPTH, TOO_DEEP, Node
+from .document import MAX_DEPTH, TOO_DEEP, Node, paste_damage
 from .problems import ConfigError, Place, Problem
 
 _TOKEN = re.compile(
@@ -25,7 +25,7 @@ def read_toml(text: str, file: str, problems: list[Problem]) -> Node:
     except ValueError as error:
         cause, _, where = str(error).partition(" (at ")
         line = int(match[1]) if (match := re.match(r"line (\d+)", where)) else text.count("\n") + 1
-        hint = "Text needs straight quotes, and a key may appear once."
+        hint = paste_damage(text, line) or "Text needs quotes, and a key may appear once."
         raise ConfigError.at(Place(file, line), f"not valid TOML: {cause}. {hint}") from None
 
 

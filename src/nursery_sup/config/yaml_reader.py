@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import yaml
 
-from .document import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, Node, repeated_key
+from .document import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, Node, paste_damage, repeated_key
 from .problems import ConfigError, Place, Problem
 
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
@@ -31,10 +31,12 @@ def _explain(error: yaml.MarkedYAMLError, text: str, file: str) -> ConfigError:
     message = f"not valid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line != number:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
+    if "nesting depth" in message:
+        return ConfigError.at(Place(file, number + 1), TOO_DEEP)
     if "\t" in line[: len(line) - len(line.lstrip())]:
         hint = "Indent with spaces, not tabs."
-    elif "\xa0" in line:
-        hint = "The line has a no-break space: retype it."
+    elif pasted := paste_damage(text, number + 1):
+        hint = pasted
     elif "${" in line:
         hint = "Inside [ ] or { }, put quotes around a value that has ${...}."
     else:

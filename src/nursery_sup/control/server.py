@@ -6,7 +6,9 @@ import contextlib
 import errno
 import logging
 import math
+import socket
 import ssl
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +28,8 @@ MAX_CONNECTIONS = 500
 STUCK_SECONDS = 5
 CLOSING_SECONDS = 1
 
+_SHORT_TURN_SECONDS = 0.002
+_LONGEST_PAUSE_SECONDS = 0.02
 _FULL = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
@@ -56,6 +60,7 @@ class Server:
         self._max_connections = max_connections
         self._connections: dict[_Connection, None] = {}
         self._turn = trio.Lock()
+        self._turn_began = 0.0
         self._resumed = trio.Event()
         self._resumed.set()
 
@@ -89,8 +94,12 @@ class Server:
 
         However many clients there are, a restart then waits for a few requests, not for all of them.
         """
-        await self._turn.acquire()
-        self._turn.release()
+        crowded = self._turn.locked()
+        async with self._turn:
+            # Under a crowd, a long piece is followed by as long a pause, in which the tree is alone.
+            if crowded and (spent := time.perf_counter() - self._turn_began) > _SHORT_TURN_SECONDS:
+                await trio.sleep(min(spent, _LONGEST_PAUSE_SECONDS))
+            self._turn_began = time.perf_counter()
 
     async def _accept(
         self,
@@ -151,6 +160,11 @@ class Server:
     async def _converse(
         self, connection: _Connection, nursery: trio.Nursery, stream: Any, gate: Gate
     ) -> None:
+        # The library would wait out the deadline for a client that has left, or that does not speak TLS.
+        if not await connection.stream.socket.recv(1, socket.MSG_PEEK):
+            return
+        if isinstance(stream, trio.SSLStream):
+            await stream.do_handshake()
         request = await trio_websocket.wrap_server_stream(nursery, stream, max_message_size=MAX_MESSAGE_BYTES)
         await self._resumed.wait()
         # The library leaves Host out of `headers` and has no public way to it.

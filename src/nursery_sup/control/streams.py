@@ -11,6 +11,7 @@ from nursery_sup.tree.capabilities import LogLine
 from nursery_sup.tree.errors import ChildNotFound, NotSupported
 from nursery_sup.tree.handle import Tree
 
+from .errors import InvalidParams
 from .table import Feed, operation
 
 #: The most lines in one answer, or before a stream begins.
@@ -23,6 +24,11 @@ _FLOOD_PAUSE_SECONDS = 0.5
 
 def _tops(tree: Tree, path: str | list[str]) -> list[str]:
     return [tree.status(each).path for each in ([path] if isinstance(path, str) else path)]
+
+
+def _check_count(lines: int) -> None:
+    if lines < 0:
+        raise InvalidParams(f"lines is {lines}", hint="Give a whole number, 0 or more.")
 
 
 def _under(path: str, tops: Sequence[str]) -> bool:
@@ -115,6 +121,7 @@ async def open_logs(
     and `lost`: by path, how many bytes went by before they could be sent. The answer to the call has
     `since`, from which to resume for a child that has written nothing more.
     """
+    _check_count(lines)
     tops, following = _tops(tree, path), set()
 
     async def follow(child: str, cursor: int) -> None:
@@ -171,14 +178,15 @@ async def _follow(tree: Tree, feed: Feed, path: str, cursor: int) -> None:
 async def open_output(tree: Tree, feed: Feed, path: str, lines: int = 0) -> None:
     """Subscribe to one child's output as it is written, prompts included, after its last `lines`.
 
-    An item has `text`, and `lost` in bytes. The first also says whether the child has a `pty`.
+    An item has `text`, and `lost` in bytes.
     """
+    _check_count(lines)
     held = tree.logs(path, min(lines, MAX_LINES) + 1)
     prompt = bool(held and held[-1].unfinished)
     cursor = held[-1].seq if held else 0
     finished = held[: len(held) - prompt]
     text = "".join(f"{line}\n" for line in finished[max(len(finished) - lines, 0) :])
-    await feed.send({"text": text, "lost": 0, "pty": bool(getattr(tree.spec(path), "pty", False))})
+    await feed.send({"text": text, "lost": 0})
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     while True:
         output = await tree.follow_logs(path, cursor, raw=True)

@@ -1,10 +1,12 @@
 """The daemon's own output: events and children's lines, each behind the name of its source."""
 
 import contextlib
+import io
 import logging
 import os
 import queue
 import select
+import sys
 import threading
 import time
 
@@ -101,6 +103,8 @@ class Console(logging.Handler):
 
 def open_console(width: int, log_file: str | None) -> Console:
     """Send all logging to stdout. What would only go to /dev/null is not even made."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # For tasks that print.
     console = Console(width, log_file)
     logging.getLogger().addHandler(console)
     discarded = os.path.samestat(os.fstat(1), os.stat(os.devnull))

@@ -87,7 +87,7 @@ class Store:
             [version] = database.execute("PRAGMA user_version").fetchone()
             if version > SCHEMA_VERSION:
                 raise DaemonError(
-                    f"{self._path} was written by a newer nursery-sup (schema {version}, not {SCHEMA_VERSION})",
+                    f"{self._path} is from a newer nursery-sup (schema {version}, not {SCHEMA_VERSION})",
                     hint="Upgrade nursery-sup, or move that file away to start without what it remembers.",
                 )
             yield database

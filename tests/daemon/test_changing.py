@@ -1,0 +1,132 @@
+"""Reload and upgrade."""
+
+import os
+import signal
+import sys
+
+from daemon.project import eventually, is_alive, read_until
+
+GROUP = """
+    children:
+      - name: group
+        children:
+          - {name: a, command: sleep 600}
+          - {name: b, command: sleep 600}
+"""
+
+
+def test_reload_starts_only_the_new_child_and_then_does_nothing(project):
+    project.up(GROUP)
+    project.run("stop", "group/a")
+    before = project.pids()
+    project.write(GROUP + "          - {name: c, command: sleep 600}")
+    assert project.run("reload", "--dry-run") == "would add group/c\n"
+    assert project.pids() == before
+    assert project.run("reload") == "added group/c\n"
+    after = project.pids()
+    assert after.pop("group/c")
+    assert after == before == {"group/a": None, "group/b": before["group/b"]}
+    assert project.run("reload") == "nothing to change\n"
+
+
+def test_a_broken_file_leaves_the_tree_untouched(project):
+    project.up(GROUP)
+    before = project.pids()
+    for text in ("", GROUP.replace("command", "comand")):
+        project.write(text)
+        assert "nursery.yaml:" in project.run("reload", code=5)
+    assert "could not take over" in project.run("upgrade", code=1)
+    os.kill(project.daemon, signal.SIGHUP)
+    eventually(lambda: "reload: nursery.yaml" in (project.state / "daemon.log").read_text())
+    assert project.pids() == before
+
+
+def test_sighup_reloads_a_daemon(project):
+    project.up(GROUP)
+    before = project.pids()
+    project.write(GROUP.replace("b, command: sleep 600", "b, command: sleep 601"))
+    os.kill(project.daemon, signal.SIGHUP)
+    eventually(lambda: project.pids()["group/b"] not in (None, before["group/b"]))
+    assert project.pids()["group/a"] == before["group/a"]
+
+
+def test_surviving_replicas_keep_their_pids_through_reloads(project):
+    text = "children: [{name: w, command: cat, replicas: %d}, {name: z, command: cat, depends_on: w}]"
+    project.up(text % 2)
+    two = project.pids()
+    project.write(text % 3)
+    project.run("reload")
+    three = project.pids()
+    assert three == two | {"w/2": three["w/2"]}
+    project.write(text % 1)
+    project.run("reload")
+    assert project.pids() == {"w/0": two["w/0"], "z": two["z"]}
+    project.run("restart", "z")
+
+
+def test_a_restart_has_the_daemons_environment_and_reads_the_env_file_again(project):
+    project.write("NOTE=old", "a.env")
+    project.up("""
+        children:
+          - name: web
+            command: 'printf "%s|" "$MODE" "$OTHER" "$NOTE" >> seen; exec sleep 600'
+            env: {MODE: a}
+            env_file: a.env
+    """)
+    eventually(lambda: project.read("seen"))
+    project.write('NOTE="one\\ntwo"', "a.env")
+    project.run("restart", "web", env={"MODE": "b", "OTHER": "1"})
+    eventually(lambda: project.read("seen").count("|") == 6)
+    assert project.read("seen") == "a||old|a||one\ntwo|"
+
+
+def test_upgrade_keeps_pids_output_and_state_and_restarts_tasks_with_new_code(project):
+    task = """
+        import trio
+        async def job():
+            try: await trio.sleep_forever()
+            finally: open("ends", "a").write(%r)
+    """
+    project.write(task % "old ", "jobs.py")
+    project.write(
+        "import itertools, time\nfor n in itertools.count(): print(n, flush=True); time.sleep(0.002)",
+        "count.py",
+    )
+    project.up(f"""
+        children:
+          - {{name: migrate, command: 'echo ran >> migrations', ready: exit}}
+          - {{name: counter, command: ["{sys.executable}", count.py], log: count.log, depends_on: migrate}}
+          - {{name: held, command: sleep 600}}
+          - {{name: manual, command: sleep 600, autostart: false}}
+          - {{name: copies, command: sleep 600, replicas: 1}}
+          - {{name: job, task: "jobs:job"}}
+    """)
+    for command in ("stop held", "start manual", "scale copies 2", "start added -- sleep 600"):
+        project.run(*command.split())
+    before, daemon = project.pids(), project.daemon
+    follower = project.spawn("logs", "-f", "-n", "10000", "counter")
+    followed = read_until(follower.stdout, "\n")
+    project.write(task % "newer ", "jobs.py")
+    for _ in range(2):
+        assert project.run("upgrade") == f"upgraded (pid {daemon})\n"
+    assert project.pids() == before
+    assert project.read("migrations") == "ran\n"
+    last = len(project.read("count.log").split()) + 20
+    followed = [int(n) for n in (followed + read_until(follower.stdout, f"\n{last}\n")).split()]
+    assert followed == list(range(followed[0], last + 1))
+    os.kill(before["counter"], signal.SIGKILL)
+    eventually(lambda: project.pids()["counter"] not in (None, before["counter"]))
+    project.run("down")
+    first_run = project.read("count.log").partition("\n0\n")[0].split()
+    assert first_run == [str(n) for n in range(max(len(first_run), last))]
+    assert project.read("ends") == "old newer newer "
+    assert not any(is_alive(pid) for pid in before.values() if pid)
+
+
+def test_children_die_with_an_upgraded_daemon(project):
+    project.up()
+    project.run("upgrade")
+    pids = project.pids().values()
+    assert "already running" in project.run("run", code=1)
+    os.kill(project.daemon, signal.SIGKILL)
+    eventually(lambda: not any(map(is_alive, pids)))
