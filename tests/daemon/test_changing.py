@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 
+import pytest
 from daemon.project import eventually, is_alive, read_until
 
 GROUP = """
@@ -130,3 +131,21 @@ def test_children_die_with_an_upgraded_daemon(project):
     assert "already running" in project.run("run", code=1)
     os.kill(project.daemon, signal.SIGKILL)
     eventually(lambda: not any(map(is_alive, pids)))
+
+
+@pytest.mark.parametrize("command", ["stop db", "signal db KILL"])
+@pytest.mark.parametrize("tie", ["depends_on: db", "nice: 0"])
+def test_upgrade_keeps_a_process_whose_dependency_or_elder_is_down(project, command, tie):
+    project.up(f"""
+        order: listed
+        children:
+          - name: db
+            command: '[ ! -e once ] && touch once && echo ok && exec cat'
+            ready: {{log: ok}}
+            backoff: {{initial: 1h}}
+          - {{name: web, command: cat, {tie}}}
+    """)
+    project.run(*command.split())
+    before = project.pids()["web"]
+    project.run("upgrade")
+    assert project.pids() == {"db": None, "web": before}

@@ -109,3 +109,11 @@ def test_run_supervises_on_a_read_only_state_folder_and_says_so_once(project):
     run.terminate()
     assert (output + run.communicate(timeout=30)[0]).count("will not be remembered") == 1
     assert run.returncode == 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_strangers_file_in_a_shared_folder_is_not_picked_up(project):
+    os.chown(project.write(SLEEPERS), 65534, -1)
+    project.folder.chmod(0o1777)
+    assert "no nursery.yaml" in project.run("up", code=5)
+    project.run("check", "nursery.yaml")

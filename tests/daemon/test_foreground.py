@@ -80,9 +80,7 @@ def test_sighup_reloads_while_the_terminal_is_there_and_stops_once_it_is_gone(pr
     project.write(SLEEPERS)
     master, slave = os.openpty()
     take_terminal = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
-    run = project.spawn(
-        "run", under=[sys.executable, "-c", take_terminal], stdin=slave, stdout=slave, start_new_session=True
-    )
+    run = project.spawn("run", under=[sys.executable, "-c", take_terminal], stdin=slave, stdout=slave)
     os.close(slave)
     with open(master, errors="replace") as terminal:
         read_until(terminal, "the root is ready")

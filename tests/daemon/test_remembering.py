@@ -124,3 +124,10 @@ def test_a_child_that_cannot_be_stored_is_not_started(project):
     (project.state / "state.sqlite").mkdir()
     assert "could not be stored" in project.run("start", "c", "--", "sleep", "600", code=1)
     assert list(project.pids()) == ["a", "b"]
+
+
+def test_a_temporary_child_can_be_added_again_once_it_is_over(project):
+    for _ in range(2):
+        project.run("start", "once", "--restart", "temporary", "--", "echo ran >> runs")
+        eventually(lambda: not project.children())
+    assert project.read("runs") == "ran\nran\n"

@@ -82,7 +82,6 @@ def up_command(file: str | None, profile: str | None, timeout: float, no_wait: b
     place = site(file)
     if place.file is None and not place.record():
         place = site_with_file(file)
-    log_begins = os.path.getsize(place.log) if os.path.exists(place.log) else 0
     started = place.pid() is None and launch(place, profile)
     try:
         with place.connect() as client:
@@ -93,7 +92,7 @@ def up_command(file: str | None, profile: str | None, timeout: float, no_wait: b
                 )
             status = client.call("status") if no_wait else wait_until_ready(client, "", timeout)
     except (Disconnected, NotRunning):
-        _explain_early_end(place, log_begins)
+        _explain_early_end(place)
         return
     if not print_data(status):
         counts = Counter(child["state"] for child in rows.leaves(status))
@@ -101,14 +100,12 @@ def up_command(file: str | None, profile: str | None, timeout: float, no_wait: b
         print(f"{status['name']} is {'up' if started else 'already up'} (pid {info['pid']}): {summary}")
 
 
-def _explain_early_end(place: Site, log_begins: int) -> None:
+def _explain_early_end(place: Site) -> None:
     _wait_until_gone(place)
-    lines = []
-    with contextlib.suppress(OSError), open(place.log, "rb") as log:
-        log.seek(max(log_begins, os.path.getsize(place.log) - 10_000))
-        lines = log.read().decode(errors="replace").splitlines()[-15:]
-    if place.record().get("exit_code") != 0:
-        raise StartFailed("\n".join([f"{place.title} has ended", *lines]), hint=f"Its log is {place.log}")
+    record = place.record()
+    if record.get("failure") or not record.get("ended"):
+        cause = record.get("failure") or "it was killed, or crashed"
+        raise StartFailed(f"{place.title} has ended: {cause}", hint=f"Its log is {place.log}")
     print("the tree has already come to its end", file=sys.stderr)
 
 

@@ -22,7 +22,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 Cell = str | tuple[str, str]
 Row = Sequence[Cell]
 
-_NUMERIC = {"PID", "RESTARTS", "CPU", "MEMORY", "FILES", "THREADS", "PROCS"}
+_NUMERIC = {"PID", "FOR", "RESTARTS", "CPU", "MEMORY", "PROCS"}
 
 
 def has_formats(command: _F) -> _F:

@@ -56,8 +56,10 @@ def remark(status: Status) -> str:
     """What is most worth knowing besides the state."""
     parts = []
     if status["next_start"]:
-        parts.append(f"next in {duration(seconds_until(status['next_start']))}")
-    if status["state"] in ("pending", "backoff", "failed", "stopped"):
+        parts.append(f"next in {duration(max(seconds_until(status['next_start']), 1))}")
+    if status["state"] == "stopped" and "its restart type is" in status["reason"]:
+        parts.append("finished")
+    elif status["state"] in ("pending", "backoff", "failed", "stopped"):
         parts.append(status["reason"].removeprefix("it "))
     elif status["strategy"]:
         parts.append(status["strategy"])

@@ -1,6 +1,7 @@
 """Where the config file is. Paths keep their symbolic links, so `current/` can move to a new release."""
 
 import os
+import stat
 
 FILE_NAMES = ("nursery.yaml", "nursery.yml", "nursery.toml", "nursery.json")
 
@@ -34,6 +35,13 @@ def file_in(folder: str) -> str | None:
     return next(filter(os.path.isfile, (os.path.join(folder, name) for name in FILE_NAMES)), None)
 
 
+def discover_in(folder: str) -> str | None:
+    """Like `file_in`, but not a file that another user has left in a folder open to all, such as /tmp."""
+    if (file := file_in(folder)) and os.stat(folder).st_mode & stat.S_ISVTX:
+        return file if os.lstat(file).st_uid in (0, os.geteuid()) else None
+    return file
+
+
 def folders_upwards() -> list[str]:
     """The current folder and those above it, nearest first."""
     folders = [current_folder()]
@@ -44,7 +52,7 @@ def folders_upwards() -> list[str]:
 
 def find_config() -> str | None:
     """The config file of the current folder, or of the nearest one above."""
-    return next(filter(None, map(file_in, folders_upwards())), None)
+    return next(filter(None, map(discover_in, folders_upwards())), None)
 
 
 def _same(one: str, other: str) -> bool:

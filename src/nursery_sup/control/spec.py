@@ -16,6 +16,7 @@ from nursery_sup.tree.checks import check_count, check_flag
 from nursery_sup.tree.errors import SpecError
 from nursery_sup.tree.policy import SECONDS
 from nursery_sup.tree.specs import ChildSpec
+from nursery_sup.tree.status import Exit
 
 from .address import is_token
 from .errors import ControlError
@@ -101,8 +102,15 @@ class ControlSpec(ChildSpec):
             if wrong:
                 raise SpecError(f"control: {cause}", hint=hint)
 
-    async def run(self, context: RunContext) -> None:
+    async def run(self, context: RunContext) -> Exit | None:
         """Listen until the tree has stopped, then tell each client so."""
+        try:
+            await self._serve(context)
+        except ControlError as error:
+            return Exit(error=str(error))  # A taken port needs no traceback.
+        return None
+
+    async def _serve(self, context: RunContext) -> None:
         operations = tree_operations()
         operations.add(self.operations)
         with contextlib.ExitStack() as cleanup:

@@ -111,10 +111,10 @@ class Claim:
         self._lock = descriptor
         return True
 
-    def sign_off(self, exit_code: int) -> None:
-        """Leave the exit code for the command that started this daemon, which is not its parent."""
+    def sign_off(self, failure: str | None) -> None:
+        """Leave word of how it ended for the command that started this daemon, which is not its parent."""
         with contextlib.suppress(OSError):
-            self._write_record(exit_code=exit_code)
+            self._write_record(ended=True, failure=failure)
 
     def _write_record(self, **more: object) -> None:
         draft = self.site.path("daemon.json.new")

@@ -114,6 +114,9 @@ class Keeper:
                 raise NotSupported(
                     f'"{parent}" is not a group', path=parent, hint="Name a group as the parent."
                 )
+            if group.state in ("stopping", "stopped", "failed"):
+                message = f'cannot add a child: "{parent or "/"}" is {group.state}'
+                raise NotSupported(message, path=parent, hint="Start that group first.")
             names = {child.name for child in group.children}
             if unique:
                 free = (f"{spec.get('name', 'child')}-{number}" for number in itertools.count(1))
@@ -128,7 +131,10 @@ class Keeper:
         if path not in (await tree.apply(whole)).added:
             # `apply` does not run a temporary child a second time.
             return await tree.add(dict(declared(whole))[path], group.path)
-        return tree.status(path)
+        try:
+            return tree.status(path)
+        except ChildNotFound:
+            return await tree.wait_stopped(path)  # It was temporary, and is over already.
 
     @operation("write")
     async def remove(self, tree: Tree, path: str) -> None:

@@ -79,18 +79,18 @@ class Daemon:
 
     def live(self) -> int:
         """Run until the tree ends, and return the exit code."""
-        code = 0
+        code, failure = 0, None
         try:
             trio.run(self._live)
         except* SupervisionError as failures:
             error: Any = failures
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
-            logger.error("%s", error)
-            code = error.exit_code
+            code, failure = error.exit_code, error.message
+            logger.error("%s", failure)
         finally:
             self._console.drain()
-        self._claim.sign_off(code)
+        self._claim.sign_off(failure)
         return code
 
     async def _live(self) -> None:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from nursery_sup.config.finding import absolute, file_in, folders_upwards, shown
+from nursery_sup.config.finding import absolute, discover_in, folders_upwards, shown
 from nursery_sup.control import unix
 from nursery_sup.control.errors import Unreachable
 
@@ -71,7 +71,7 @@ class Site(NamedTuple):
         """The site of the nearest config file, even one deleted under its daemon, or else the default."""
         running: dict[str, Site] | None = None
         for folder in folders_upwards():
-            if file := file_in(folder):
+            if file := discover_in(folder):
                 return cls.of(file)
             if running is None:
                 gone = [
