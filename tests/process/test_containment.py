@@ -1,5 +1,6 @@
 import fcntl
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -24,7 +25,7 @@ from process.stage import (
     until,
 )
 
-from nursery_sup import ProcessSpec, RestartLimit, SupervisorSpec, open_tree_in_thread
+from nursery_sup import ProcessSpec, RestartLimit, StartFailed, SupervisorSpec, open_tree_in_thread
 
 SUPERVISOR = """
     import json, os, sys, trio
@@ -275,3 +276,27 @@ async def test_cancelling_a_tree_at_any_point_of_its_start_leaves_nothing(turns,
         nursery.cancel_scope.cancel()
     inside = [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(tmp_path)]
     assert (inside, psutil.Process().num_fds()) == ([psutil.Process()], descriptors)
+
+
+async def test_a_descendant_without_marker_or_session_is_found_through_its_parent():
+    shed = """
+        import os, resource, time
+        if os.fork() == 0:
+            resource.setrlimit(10, (-1, -1))
+            os.setsid()
+            print(f"pid {os.getpid()}\\ncomplete")
+        time.sleep(600)
+    """
+    async with tree_of(ProcessSpec("a", python(shed))) as tree:
+        members, _ = await family(tree, "a")
+        await tree.stop("a")
+        assert len(members) == 1 and alive(members) == []
+
+
+async def test_a_spawner_that_cannot_run_fails_the_start_and_the_next_start_tries_again(monkeypatch):
+    async with tree_of() as tree:
+        with monkeypatch.context() as broken:
+            broken.setattr(sys, "executable", shutil.which("false"))
+            with pytest.raises(StartFailed, match="the spawner does not run"):
+                await tree.add(ProcessSpec("a", ["cat"]))
+        assert (await tree.add(ProcessSpec("a", ["cat"]))).state == "running"

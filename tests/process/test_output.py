@@ -328,3 +328,27 @@ async def test_a_writer_to_a_child_that_never_reads_is_released_by_its_stop():
         nursery.start_soon(write)
         await trio.testing.wait_all_tasks_blocked()
         await tree.stop("a")
+
+
+async def test_a_crash_loop_waits_for_a_slow_reader_instead_of_piling_up_output(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    reader = os.open(tmp_path / "fifo", os.O_RDWR | os.O_NONBLOCK)
+    read = 0
+
+    async def drain(size):
+        nonlocal read
+        while True:
+            await trio.lowlevel.wait_readable(reader)
+            read += len(os.read(reader, size))
+            await trio.sleep(0.05 if size < 5000 else 0)
+
+    try:
+        async with trio.open_nursery() as nursery:
+            async with tree_of(ProcessSpec("a", "head -c 60000 /dev/zero", log="fifo")) as tree:
+                with trio.move_on_after(1.5):
+                    await drain(4096)
+                assert tree.status("a").restarts * 60_000 - read < 600_000
+                nursery.start_soon(drain, 65536)
+            nursery.cancel_scope.cancel()
+    finally:
+        os.close(reader)

@@ -259,3 +259,14 @@ async def test_a_launcher_that_fails_ends_the_start_without_waiting_for_its_pid_
     with pytest.raises(StartFailed, match="exited with code 5"):
         async with tree_of(ProcessSpec("a", "sleep 600 & exit 5", pid_file="a.pid", start_timeout=600)):
             pass
+
+
+async def test_without_a_subreaper_an_adopted_servers_group_mates_are_not_signalled(monkeypatch):
+    monkeypatch.setenv("NURSERY_SUP_CONTAINMENT", "group")
+    port = free_port()
+    listen = f"import socket; s = socket.create_server(('127.0.0.1', {port})); print(); input()"
+    with program("input()", process_group=0) as mate, program(listen, process_group=mate.pid) as server:
+        server.stdout.readline()
+        async with tree_of(ProcessSpec("a", ["cat"], port=port, adopt=True, stop_target="group")):
+            pass
+        assert (server.wait(), mate.poll()) == (-signal.SIGTERM, None)

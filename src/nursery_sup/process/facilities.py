@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import trio
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 # A spawn holds both ends of its pipes until it is answered, so only this many are under way at once.
 _SPAWNS_AT_ONCE = 16
 _FLUSH_SECONDS = 10
+FLOOD_SIZE = 256 * 1024
 
 #: Every open tree's facilities, and what the previous image of this program left for them.
 open_facilities: list[Facilities] = []
@@ -46,6 +48,15 @@ class Facilities:
         self.pool: dict[Hashable, _Closable] = {}
         self._users: dict[Hashable, int] = {}
         self._retired: list[Outlet] = []
+        # A probe or command that was under way will be run again, and must not be doubled.
+        runs = [child["run"] for child in self.bequest["children"].values() if child["run"]]
+        for marker in self.link.processes.keys() - {run["process"]["marker"] for run in runs}:
+            if not self.link.processes[marker].spared:
+                self.link.processes[marker].kill()
+
+    @cached_property
+    def flood_buffer(self) -> memoryview:
+        return memoryview(bytearray(FLOOD_SIZE))
 
     def acquire(self, key: Hashable, factory: Callable[[], _T]) -> _T:
         """The tree's object for this key, which is closed when the last user has released it."""
@@ -73,6 +84,7 @@ async def open_for_tree(root: str) -> AsyncIterator[Facilities]:
     """On leaving, even by cancellation, nothing that was spawned is alive unless it is detached."""
     serving = trio.CancelScope(shield=True)
 
+    @trio.lowlevel.enable_ki_protection
     async def serve(reactor: Reactor) -> None:
         with serving:
             await reactor.run()

@@ -39,6 +39,7 @@ async def prepare() -> dict[str, Any]:
             await facilities.flush()
         while busy := [each for each in open_facilities if not each.link.idle]:
             await busy[0].link.sync()
+            await busy[0].flush()
         trees = [_save_tree(facilities) for facilities in open_facilities]
         _inheritable[:] = [fd for tree in trees for fd in _descriptors(tree)]
         for fd in _inheritable:
@@ -101,7 +102,7 @@ def _save_tree(facilities: Facilities) -> dict[str, Any]:
 
 
 def _save_child(station: Station) -> dict[str, Any]:
-    # Of the two runs of a rolling restart, the one that serves goes on, and `finish` kills the other.
+    # Of the two runs of a rolling restart, the one that serves goes on, and the other is killed.
     runs = [run for run in station.runs if run.process.pid]
     run = max(runs, key=lambda run: (run.is_serving, run.is_ready), default=None)
     return {"ring": station.ring.save(), "has_run": station.has_run, "run": run and _save_run(run)}

@@ -272,6 +272,7 @@ class Link:
         for _ in self._syncs:
             self.send(("sync", 0))
 
+    @trio.lowlevel.enable_ki_protection
     async def _flush(self, channel: Channel, scope: trio.CancelScope) -> None:
         with scope, suppress(trio.ClosedResourceError):
             while channel.unsent:
@@ -353,6 +354,7 @@ class Link:
         if self.processes or self._syncs:
             self._nursery.start_soon(self._try_again)
 
+    @trio.lowlevel.enable_ki_protection
     async def _try_again(self) -> None:
         await trio.sleep(1)
         if self._channel is None and self._quit is None:

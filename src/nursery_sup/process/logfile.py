@@ -41,14 +41,14 @@ class LogFile:
         self.fd, self._size, self._identity = fd, found.st_size, (found.st_dev, found.st_ino)
         self._midnight = _midnight_after(found.st_mtime)
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         """Append, rotating between lines where it can. Raises OSError, as when the disk is full."""
         limit = self.options.max_size
         if self.options.daily and time.time() >= self._midnight:
             self._rotate()
         if limit is not None and self._size + len(data) > limit - _LINE_ROOM:
             self.ensure()  # Someone may have truncated or moved it.
-            data = self._fill(data, limit)
+            data = self._fill(bytes(data), limit)
         self._append(data)
 
     def rotate_if_due(self) -> None:
@@ -79,7 +79,7 @@ class LogFile:
             self._rotate()
             start = cut
 
-    def _append(self, data: bytes) -> None:
+    def _append(self, data: bytes | memoryview) -> None:
         while data:
             written = os.write(self.fd, data)
             self._size += written

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import selectors
 from collections.abc import Callable
 
@@ -30,7 +31,11 @@ class Reactor:
             await trio.lowlevel.wait_readable(fileno)
             for count, (key, _) in enumerate(self._selector.select(0), 1):
                 if callback := self._callbacks.get(key.fd):
-                    callback()
+                    try:
+                        callback()
+                    except Exception:
+                        # Every child of the tree depends on this task.
+                        logging.getLogger("nursery_sup").exception("cannot read from a child")
                 if count % 16 == 0:
                     await trio.lowlevel.checkpoint()
 

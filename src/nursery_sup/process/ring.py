@@ -41,9 +41,9 @@ class Ring:
     def followed(self) -> bool:
         return self._arrival is not None
 
-    def append(self, stream: str, data: bytes) -> None:
+    def append(self, stream: str, data: bytes | memoryview) -> None:
         self.end += len(data)
-        data = data[-self.size :]
+        data = bytes(data[-self.size :])
         chunks = self._chunks
         chunks.append(_Chunk(self.end - len(data), time.time(), stream, data))
         most = self.size // _BYTES_PER_CHUNK + 16

@@ -81,7 +81,6 @@ class Run:
     async def live(self) -> Exit:
         self.context.offer(RUN, self)
         self.station.runs.append(self)
-        failure = None
         try:
             try:
                 if await self._begin():
@@ -95,13 +94,14 @@ class Run:
                     self.streams.close()
                     await self._after_stop(max(self.spec.stop_timeout or 0, self.spec.cancel_timeout))
             except CannotStart as error:
-                failure = str(error)
+                self.context.note("")
+                self.context.fail(str(error))
         except* trio.Cancelled:
             # The tree cancels a run that is out of time, and still wants to know how it ended.
             pass
         finally:
             await self._clean_up()
-        return self._exit(failure)
+        return self._exit()
 
     async def discard(self) -> None:
         """Stop the family that was found here, so that a new one can be spawned."""
@@ -169,7 +169,7 @@ class Run:
                 self.streams.watches[probe.pattern] = Watch(probe.pattern)
         inherits = context.path in station.facilities.bequest["children"]
         found = False
-        if inherits or station.remains or spec.detach or spec.port or spec.before_start:
+        if inherits or station.remains or spec.detach or spec.port or spec.before_start or station.crowded():
             found = await self._unless_stopped(partial(self._prepare, inherits))
         if not found:
             if context.stop_requested:
@@ -197,6 +197,10 @@ class Run:
             self.context.note("waiting for the remains of its last run, which have survived SIGKILL")
             await remains.wait(lambda: remains.gone)
             self.station.remains = None
+        if self.station.crowded():
+            # Each run leaves a pipe's worth behind, which a crash loop would pile up without end.
+            self.context.note("waiting for the reader of its output to catch up")
+            await wait_while(self.station.crowded, float("inf"))
         if (inherits and await takeover.inherit(self)) or await takeover.rejoin(self):
             return True
         if self.spec.port is not None and await takeover.claim_port(self):
@@ -322,9 +326,9 @@ class Run:
             if self._owes_after_stop and self.spec.after_stop is not None:
                 with trio.CancelScope(shield=True):
                     await self._after_stop(allowance)
-            if any(feed.backlog for feed in station.feeds):
+            if station.delivering():
                 with trio.CancelScope(shield=True):
-                    await wait_while(lambda: any(feed.backlog for feed in station.feeds), _LAST_WORDS_SECONDS)
+                    await wait_while(station.delivering, _LAST_WORDS_SECONDS)
         finally:
             self._close_notify()
             if station.record is not None and process.gone:
@@ -336,12 +340,10 @@ class Run:
             self.notify.close()
             self.notify = None
 
-    def _exit(self, failure: str | None) -> Exit:
+    def _exit(self) -> Exit:
         spec, process, ring = self.spec, self.process, self.station.ring
         lines = ring.last_lines(_LAST_LINES, self.streams.start) if ring.end > self.streams.start else ()
         output = tuple(str(line)[:_LAST_LINE_LENGTH] for line in lines)
-        if failure is not None:
-            return Exit(error=failure, output=output)
         if not process.exited or not process.pid:
             return Exit(ok=True, output=output)
         if process.status is None:

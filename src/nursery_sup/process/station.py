@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 DEFAULT_LOG = Log()
 # A detached child writes its own file, which is read only while someone wants to know.
 TAIL_POLL_SECONDS = 0.05
+# A logger's work goes by lines, so each weighs this much more. It keeps the queue short in time too.
+_RECORD_BYTES = 50
 
 
 class Station:
@@ -99,8 +101,21 @@ class Station:
         """Whether `write_lines` has anything to do."""
         return not self.log.verbatim or bool(self._forward and self._forward[0].isEnabledFor(logging.INFO))
 
-    def write(self, stream: str, data: bytes) -> None:
-        """Take bytes as they were read."""
+    def crowded(self) -> bool:
+        """Whether a slow reader is so far behind that the child should wait for it."""
+        return any(feed.crowded for feed in self.feeds)
+
+    def delivering(self) -> bool:
+        """Whether output is still on its way to a reader that is taking it."""
+        return any(feed.backlog and feed.outlet.busy for feed in self.feeds)
+
+    @property
+    def only_stores(self) -> bool:
+        """Whether output is merely kept: nobody follows it, or wants it as lines."""
+        return not (self.ring.followed or self.wants_lines)
+
+    def write(self, stream: str, data: bytes | memoryview) -> None:
+        """Take bytes as they were read. Whatever is kept of a view is copied."""
         self.ring.append(stream, data)
         if self.log.verbatim:
             self._to_file(stream, data)
@@ -112,7 +127,8 @@ class Station:
         if self._forward and self._forward[0].isEnabledFor(logging.INFO):
             logger, feed = self._forward
             extra: dict[str, object] = {"child": self.path, "stream": stream, "pid": pid}
-            self._attempt(feed, feed.put, len(lines), partial(log_lines, feed.outlet, logger, extra, lines))
+            weight = len(lines) + _RECORD_BYTES * lines.count(b"\n")
+            self._attempt(feed, feed.put, weight, partial(log_lines, feed.outlet, logger, extra, lines))
 
     def close(self) -> None:
         self.ring.close()
@@ -126,12 +142,12 @@ class Station:
         for run in self.runs:
             run.streams.catch_up()
 
-    def _to_file(self, stream: str, data: bytes) -> None:
+    def _to_file(self, stream: str, data: bytes | memoryview) -> None:
         file = self.files.get(stream)
         if isinstance(file, LogFile):
             self._attempt(file, file.write, data)
         elif file is not None and isinstance(file.outlet, StreamOutlet):
-            self._attempt(file, file.put, len(data), partial(file.outlet.write, data))
+            self._attempt(file, file.put, len(data), partial(file.outlet.write, bytes(data)))
 
     def _attempt(self, destination: LogFile | Feed, action: Callable[..., None], *arguments: object) -> None:
         try:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import re
+import sys
 import termios
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import trio
 
+from .facilities import FLOOD_SIZE
 from .logfile import LogFile
 from .outlet import wait_while
 from .ring import LONGEST_LINE, split_lines
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
 
 _READ_SIZE = 64 * 1024
 # Reads in a row before other work gets a turn.
-_BURST = 8
+_BURST = 4
 # A pipe holds at most 1 MiB. More than that is still being written, by something that is not ours.
 _LAST_READS = 512
 _END_OF_INPUT = b"\x04"
@@ -46,12 +49,13 @@ class Watch:
 class Tap:
     """Carries one pipe, or pty, to the child's ring and destinations."""
 
-    __slots__ = ("_station", "_streams", "fd", "stream", "unfinished")
+    __slots__ = ("_flooded", "_station", "_streams", "fd", "stream", "unfinished")
 
     def __init__(self, streams: Streams, station: Station, fd: int, stream: str) -> None:
         self.fd = fd
         self.stream = stream
         self.unfinished = b""
+        self._flooded = False
         self._streams = streams
         self._station = station
         os.set_blocking(fd, False)
@@ -70,19 +74,38 @@ class Tap:
 
     def _on_readable(self) -> None:
         station = self._station
-        # A follower gets a turn after each read, or a burst would overrun the ring before it.
-        for _ in range(1 if station.ring.followed or station.wants_lines else _BURST):
-            if self._must_wait():
-                station.facilities.reactor.unwatch(self.fd)
-                station.facilities.nursery.start_soon(self._resume)
+        if self._must_wait():
+            station.facilities.reactor.unwatch(self.fd)
+            station.facilities.nursery.start_soon(self._resume)
+        elif not self._flooded or self._streams.watches or not station.only_stores:
+            if self._read() > _READ_SIZE // 2 and not self._flooded and station.only_stores:
+                self._flooded = True
+                if sys.platform == "linux":
+                    with suppress(OSError):
+                        fcntl.fcntl(self.fd, fcntl.F_SETPIPE_SZ, FLOOD_SIZE)
+        else:
+            self._pour()
+
+    def _pour(self) -> None:
+        """Move a flood that nobody is looking at, through a wider pipe and one reused buffer."""
+        buffer = self._station.facilities.flood_buffer
+        for _ in range(1 if self._station.feeds else _BURST):
+            try:
+                size = os.readv(self.fd, [buffer])
+            except BlockingIOError:
                 return
-            if self._read() < _READ_SIZE // 2:
+            except OSError:
+                size = 0
+            if not size:
+                self._station.facilities.reactor.unwatch(self.fd)
                 return
+            self._station.write(self.stream, buffer[:size])
 
     def _must_wait(self) -> bool:
         station = self._station
-        return station.facilities.frozen or any(feed.crowded for feed in station.feeds)
+        return station.facilities.frozen or station.crowded()
 
+    @trio.lowlevel.enable_ki_protection
     async def _resume(self) -> None:
         await wait_while(lambda: self.fd >= 0 and self._must_wait(), float("inf"))
         if self.fd >= 0:

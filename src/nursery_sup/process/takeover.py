@@ -60,11 +60,14 @@ async def inherit(run: Run) -> bool:
 async def rejoin(run: Run) -> bool:
     """Take over the detached process that an earlier supervisor left, unless its spec has changed."""
     record, link = run.station.record, run.station.facilities.link
-    if record is None or (survivor := record.read()) is None or survivor.marker in link.processes:
+    if record is None or run.predecessors or (survivor := record.read()) is None:
         return False
-    run.process = link.new_process(survivor.marker)
-    run.process.spared = True
-    link.take(run.process, survivor.pid, survivor.born)
+    if survivor.marker in link.processes:  # It came through an exec, and was not wanted until now.
+        run.process = link.processes[survivor.marker]
+    else:
+        run.process = link.new_process(survivor.marker)
+        run.process.spared = True
+        link.take(run.process, survivor.pid, survivor.born)
     await link.sync()
     if run.process.exited or survivor.recipe != recipe(run, survivor.marker):
         await run.discard()
@@ -119,6 +122,8 @@ async def follow_pid_file(run: Run) -> None:
     """
     assert run.spec.pid_file is not None
     path, process = absolute(run.spec.pid_file, run.context.replica), run.process
+    if run.station.facilities.link.containment == "group":
+        raise CannotStart("cannot follow a pid_file on this system. Run the program in the foreground")
     delay = 0.005
     while not process.gone and not (process.exited and process.status != 0):
         pid = read_pid(path)

@@ -59,7 +59,7 @@ def _destroy(folder: str) -> None:
 
 
 def _clear_abandoned(home: str) -> None:
-    # A pid means something only in its own namespace, so the cgroups of other namespaces are left alone.
+    # A pid and a start time mean something only in their own namespaces, so others' are left alone.
     prefix = f"{_PREFIX}{_namespace()}-"
     with suppress(OSError, ValueError):
         for name in os.listdir(home):
@@ -81,11 +81,9 @@ def _own_folder() -> str | None:
     return None
 
 
-def _namespace() -> int:
-    try:
-        return os.stat("/proc/self/ns/pid").st_ino
-    except OSError:
-        return 0
+def _namespace() -> str:
+    paths = ("/proc/self/ns/pid", "/proc/self/ns/time")
+    return ".".join(str(os.stat(path).st_ino) for path in paths if os.path.exists(path))
 
 
 def _write(path: str, number: int) -> bool:

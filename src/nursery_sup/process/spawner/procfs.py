@@ -12,7 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-AVAILABLE = sys.platform == "linux" and os.path.exists("/proc/self/stat")
+# A /proc that was mounted for another pid namespace would name the wrong processes.
+AVAILABLE = sys.platform == "linux" and os.path.realpath("/proc/self") == f"/proc/{os.getpid()}"
 
 # Linux has not enforced RLIMIT_LOCKS since 2.4, yet every descendant inherits it, through setsid, double
 # forks, `env -i` and rewritten titles alike. Its soft value names the run that a process belongs to.

@@ -201,7 +201,11 @@ class Server:
             family.signal_main(number)
             return not family.ended
         if not self._subreaper:
-            return target != "others" and family.signal_whole_group(number)
+            # An adopted process may be in a stranger's group, and is then signalled alone.
+            reached = target != "others" and family.signal_whole_group(number)
+            if not reached and target != "others":
+                family.signal_main(number)
+            return reached
         if target == "group" and family.unreaped:
             return family.signal_whole_group(number)
         members = census.members(family)
@@ -267,7 +271,7 @@ class Server:
         main = procfs.entry(pid, born)
         if not _is_alive(family):
             self._end(family, procfs.exit_status(pid, born, None))
-        elif main:
+        elif main and self._subreaper:
             family.group = main.group
             for member in procfs.with_descendants([main]) if stamp else ():
                 family.seen[member.pid] = member.born
@@ -305,6 +309,11 @@ class Server:
             self._signal(family, number, target, self._census())
 
     def _on_stop(self, marker: int, number: int, target: str) -> None:
+        family = self._families.get(marker)
+        living = family is not None and self._subreaper and not family.ended
+        if family and living and procfs.children(family.pid, first_thread_only=True):
+            # Whoever has shed the marker is known only by descent, so look while the parent lives.
+            self._census().members(family)
         self._on_signal(marker, number, target)
         self._on_signal(marker, signal.SIGCONT, target)
 
@@ -312,7 +321,6 @@ class Server:
         if family := self._families.get(marker):
             family.killing = True
             family.spared = False
-            # Members first: whoever has shed the marker is known only by descent, while the parent lives.
             self._signal(family, signal.SIGKILL, "all", self._census())
             family.signal_main(signal.SIGKILL)
 
@@ -341,6 +349,8 @@ class Server:
         for family in doomed:
             if family.unreaped or not self._subreaper:
                 family.signal_whole_group(signal.SIGKILL)
+            if not self._subreaper:
+                family.signal_main(signal.SIGKILL)
         deadline = time.monotonic() + _LAST_SWEEP_SECONDS
         while self._subreaper and time.monotonic() < deadline:
             self._reap()
