@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         TcpProbe,
         UptimeProbe,
     )
+    from .schedule import Schedule
     from .tree.context import RunContext, current_path, current_tree, stop_requested, wait_stop_requested
     from .tree.errors import (
         ChildExists,
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from .tree.specs import ChildSpec, SupervisorSpec
     from .tree.status import Changes, ChildStatus, Exit
     from .tree.task import TaskSpec, ValueOf
+    from .tree.watch import Watch
 
 __all__ = [
     "AsyncioTree",
@@ -70,6 +72,7 @@ __all__ = [
     "ProcessSpec",
     "RestartLimit",
     "RunContext",
+    "Schedule",
     "Socket",
     "SpecError",
     "StartFailed",
@@ -83,6 +86,7 @@ __all__ = [
     "TreeClosed",
     "UptimeProbe",
     "ValueOf",
+    "Watch",
     "current_path",
     "current_tree",
     "main",
@@ -112,6 +116,7 @@ _HOMES = {
         "TcpProbe",
         "UptimeProbe",
     ),
+    "schedule": ("Schedule",),
     "tree.context": ("RunContext", "current_path", "current_tree", "stop_requested", "wait_stop_requested"),
     "tree.errors": (
         "ChildExists",
@@ -133,6 +138,7 @@ _HOMES = {
     "tree.specs": ("ChildSpec", "SupervisorSpec"),
     "tree.status": ("Changes", "ChildStatus", "Exit"),
     "tree.task": ("TaskSpec", "ValueOf"),
+    "tree.watch": ("Watch",),
 }
 
 if not TYPE_CHECKING:

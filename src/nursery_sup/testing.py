@@ -11,11 +11,13 @@ def test_workers_follow_the_database():
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from datetime import datetime
 from typing import TypeVar
 
 import trio
 import trio.testing
 
+from .schedule.clock import set_wall_clock
 from .tree.context import current_tree
 from .tree.events import Event
 from .tree.handle import Tree
@@ -24,7 +26,7 @@ from .tree.specs import ChildSpec, SupervisorSpec
 from .tree.stream import Subscription
 from .tree.task import TaskSpec
 
-__all__ = ["Trial", "open_trial", "run_trial"]
+__all__ = ["Trial", "open_trial", "run_trial", "set_wall_clock"]
 
 T = TypeVar("T")
 
@@ -115,14 +117,19 @@ async def open_trial(spec: SupervisorSpec, *, services: Sequence[ChildSpec] = ()
         yield trials[0]
 
 
-def run_trial(spec: SupervisorSpec, scenario: Callable[[Trial], Awaitable[T]]) -> T | None:
+def run_trial(
+    spec: SupervisorSpec, scenario: Callable[[Trial], Awaitable[T]], *, at: datetime | None = None
+) -> T | None:
     """Run `scenario` against the tree under a mock clock, which jumps whenever every task is blocked.
 
     Hours of backoff take no time. It returns what `scenario` returns, or None if the tree ended first.
+    Schedules see the time `at` to begin with.
     Real processes and sockets need real time: use `open_trial` for those.
     """
 
     async def run() -> T | None:
+        if at is not None:
+            set_wall_clock(at)
         async with open_trial(spec) as trial:
             return await scenario(trial)
         return None

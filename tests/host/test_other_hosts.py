@@ -22,7 +22,7 @@ def tree_threads():
 @pytest.mark.parametrize("handle", ["BlockingTree", "AsyncioTree"])
 def test_each_handle_has_every_method_of_the_tree(handle):
     methods = {name for name, _ in inspect.getmembers(ns.Tree, callable) if not name.startswith("_")}
-    assert methods - set(dir(getattr(ns, handle))) == {"capability"}
+    assert methods - set(dir(getattr(ns, handle))) == {"capability", "service", "resume"}
 
 
 def test_many_threads_steer_one_tree(lab):

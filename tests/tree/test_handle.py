@@ -193,3 +193,37 @@ async def test_a_rolling_restart_that_fails_leaves_the_old_runs_serving(lab, aut
         with pytest.raises(ns.StartFailed, match="the old one goes on"):
             await tree.restart("web", rolling=True)
         assert (lab.take(), set(states(tree).values())) == (["fail web/0"], {"running"})
+
+
+async def test_a_resumed_tree_goes_on_where_an_earlier_one_was(lab, autojump_clock):
+    migrations = []
+
+    async def migrate():
+        migrations.append(1)
+
+    spec = root(
+        TaskSpec("migrate", migrate, ready="exit"),
+        lab.task("db"),
+        lab.task("web", replicas=1, depends_on=["migrate", "db"]),
+        lab.task("manual", autostart=False),
+        lab.task("once", restart="temporary"),
+        lab.task("broken", restart="never"),
+    )
+    async with open_tree(spec) as tree:
+        await tree.scale("web", 2)
+        await tree.start("manual")
+        await lab.crash("web/1")
+        await lab.finish("once")
+        await lab.crash("broken")
+        await tree.stop("db")
+        before, expected = ns.ChildStatus.from_dict(tree.status().to_dict()), states(tree)
+
+    async def resume():
+        ns.current_tree().resume(before)
+        await trio.sleep_forever()
+
+    async with open_tree(spec, services=[TaskSpec("resume", resume)]) as tree:
+        assert (states(tree), migrations, tree.status("web/1").restarts) == (expected, [1], 1)
+        assert "ConnectionError" in tree.why("broken")
+        with pytest.raises(ns.NotSupported):
+            tree.resume(before)

@@ -4,6 +4,8 @@ import contextlib
 import logging
 import os
 import random
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -200,6 +202,8 @@ def test_nothing_doubles_leaks_hangs_or_stops_out_of_order(quiet, monkeypatch):
     monkeypatch.setattr("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True)
     for seed in range(SEEDS):
         trio._core._run._r.seed(seed)
-        monkeypatch.setattr("nursery_sup.tree.supervisor._chance", random.Random(seed).random)
+        monkeypatch.setattr(
+            "nursery_sup.tree.engine.random", SimpleNamespace(Random=partial(random.Random, seed))
+        )
         faults = trio.run(World(seed).run, clock=trio.testing.MockClock(autojump_threshold=0))
         assert not faults, f"seed {seed}: {faults[0]}"

@@ -104,6 +104,7 @@ class AsyncioTree:
     remove = _awaiting(Tree.remove)
     scale = _awaiting(Tree.scale)
     apply = _awaiting(Tree.apply)
+    trigger = _awaiting(Tree.trigger)
     crash = _awaiting(Tree.crash)
     signal = _awaiting(Tree.signal)
     wait_ready = _awaiting(Tree.wait_ready)

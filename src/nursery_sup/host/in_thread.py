@@ -59,6 +59,7 @@ class BlockingTree:
     remove = _waiting(Tree.remove)
     scale = _waiting(Tree.scale)
     apply = _waiting(Tree.apply)
+    trigger = _waiting(Tree.trigger)
     crash = _waiting(Tree.crash)
     signal = _waiting(Tree.signal)
     wait_ready = _waiting(Tree.wait_ready)

@@ -139,6 +139,14 @@ class Child(abc.ABC):
         """Return what a dependent must still wait for, here or below."""
         return None if self.finished or self.serving else self
 
+    def remarks(self, now: float) -> dict[str, object]:
+        """Return what the tree itself adds to the `details` of its status."""
+        stuck = self.run is not None and self.run.stuck
+        if not (stuck or self.blocked or self.held or self.finished):
+            return {}
+        flags = {"stuck": stuck, "blocked": self.blocked, "held": self.held, "finished": self.finished}
+        return {name: True for name, value in flags.items() if value}
+
     def walk(self) -> Iterator[Child]:
         yield self
 
@@ -168,6 +176,8 @@ class Child(abc.ABC):
 
     def want(self, occasion: Occasion, reason: str, *, automatic: bool = False) -> None:
         """Ask for a new run, to begin when the present one, if any, is gone."""
+        if self.parent is not None and not self.parent.working:
+            return
         self.due = occasion
         self.automatic = automatic
         self.finished = self.held = self.blocked = False
@@ -230,6 +240,8 @@ class Child(abc.ABC):
         elif self.due is not None and self.timer is None and (parent or self.engine).may_start(self):
             uses = links.dependencies_met(self)
             if uses is not None:
+                if parent is not None and parent.resumed:
+                    parent.resumed.pop(self, None)
                 self.begin(uses)
 
     def begin(self, uses: tuple[Child, ...]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import itertools
+import random
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar, TypeVarTuple
@@ -13,6 +14,7 @@ import trio
 from .child import Child
 from .errors import StartFailed, SupervisionError, SupervisorGaveUp, TreeClosed
 from .handle import Tree
+from .job import Job
 from .leaf import Leaf
 from .resources import Resources
 from .run import Fault, Run
@@ -39,6 +41,7 @@ class Engine:
         self.patient: dict[Child, None] = {}  # Children whose stop waits for their dependents'.
         self.orphans: dict[Child, None] = {}  # Children to poke when a child is added.
         self.serials = itertools.count(1)
+        self.chance = random.Random().random  # Our own, so that a user's seeded sequence stays as it is.
         self.closing = False
         self.error: BaseException | None = None
         self.opened = trio.Event()
@@ -61,7 +64,7 @@ class Engine:
         """Return the class of child that runs `spec`."""
         if spec.replicas is not None:
             return ReplicaSet
-        return Supervisor if isinstance(spec, SupervisorSpec) else Leaf
+        return Supervisor if isinstance(spec, SupervisorSpec) else Job if spec.is_job else Leaf
 
     def make_child(self, parent: Supervisor, spec: ChildSpec) -> Child:
         prefix = parent.path if parent.parent is None else parent.path + "/"

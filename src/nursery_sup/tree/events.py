@@ -221,6 +221,32 @@ class Stuck(Event):
         return f"was cancelled and will not end; it waits here:\n{self.stack}"
 
 
+class JobFailed(_Explained):
+    """A scheduled run failed, and has no retry left. Later times still come."""
+
+    type = "job_failed"
+    level = logging.ERROR
+
+    @property
+    def predicate(self) -> str:
+        return f"failed as a job: {self.reason}"
+
+
+class Skipped(Event):
+    """A job's time came while an earlier run, with its retries, had been going for `busy_for` seconds."""
+
+    type = "skipped"
+    level = logging.WARNING
+
+    def __init__(self, busy_for: float, pid: int | None) -> None:
+        self.busy_for = busy_for
+        self.pid = pid
+
+    @property
+    def predicate(self) -> str:
+        return f"skipped a run, because an earlier one has been going for {self.busy_for:.0f} s"
+
+
 class Added(Event):
     """A child joined its supervisor, through `add`, `scale` or `apply`."""
 

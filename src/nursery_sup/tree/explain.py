@@ -9,8 +9,10 @@ import trio
 
 from .child import Child
 from .decisions import CRASH_LOOP
+from .job import Job
+from .leaf import Leaf
 from .render import printable
-from .status import ChildStatus
+from .status import ChildStatus, to_data
 from .supervisor import Supervisor
 
 _MAX_CHAIN = 20
@@ -20,16 +22,16 @@ def snapshot(child: Child, now: float) -> ChildStatus:
     """Return the status of `child` and all below it. `now` is on Trio's clock."""
     run, spec = child.run, child.spec
     extras = run.extras if run is not None else None
-    details = {} if extras is None else dict(extras.details)
-    if extras is not None and extras.note and child.state == "starting":
-        details["waiting"] = extras.note
-    if run is not None and run.stuck:
-        details["stuck"] = True
-    if child.blocked:
-        details["blocked"] = True
+    details = child.remarks(now)
+    if extras is not None:
+        details |= extras.details
+        if extras.note and child.state == "starting":
+            details["waiting"] = extras.note
     next_start = None
     if child.timer is not None:
         next_start = datetime.fromtimestamp(time.time() + min(child.timer[0] - now, 1e9), UTC)
+    elif isinstance(child, Leaf) and child.timetable is not None:
+        next_start = child.timetable.next_time
     group = {}
     if isinstance(child, Supervisor):
         limit = child.spec.restart_limit
@@ -81,6 +83,8 @@ def _account(child: Child, now: float) -> list[str]:
     state = "in backoff" if child.state == "backoff" else child.state
     if child.state == "running":
         lines = [f"{child.label} is running; it started because {child.reason}"]
+    elif child.state == "scheduled":
+        lines = [f"{child.label} is scheduled; {child.reason}"]
     else:
         lines = [f"{child.label} is {state} because {_reason(child)}"]
     run, exit = child.run, child.last_exit
@@ -90,6 +94,12 @@ def _account(child: Child, now: float) -> list[str]:
         lines.append(f"  {run.extras.note}")
     if child.timer is not None:
         lines.append(f"  next try in {max(child.timer[0] - now, 0):.3g} s")
+    elif isinstance(child, Leaf) and child.timetable is not None and child.timetable.next_time is not None:
+        lines.append(f"  its next time is {to_data(child.timetable.next_time)}")
+    if isinstance(child, Job) and child.skipped and (busy_for := child.remarks(now).get("busy_for")):
+        lines.append(
+            f"  this run has been going for {busy_for:.0f} s, and has made it skip {child.skipped} times"
+        )
     if (failures := _failures(child, now)) >= CRASH_LOOP:
         lines.append(f"  this is a crash loop: {failures} failures in a row")
     if exit is not None and not exit.ok and child.fault is not None and not isinstance(child, Supervisor):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from . import explain, requests
+from . import explain, requests, resuming
 from .capabilities import Capabilities
 from .checks import check_count
 from .child import Child
@@ -89,6 +89,27 @@ class Tree(Capabilities):
             message = f'"{path}" is {child.state}, and offers {name} only while it runs'
             raise NotSupported(message, path=path, hint="Start it first.")
         return None
+
+    def service(self, name: str) -> Any:
+        """Return what a running service offers under `name`, or None."""
+        services = self._engine.services
+        runs = [] if services is None else [child.run for child in services.walk() if isinstance(child, Leaf)]
+        offers = (RunContext(run).offered(name) for run in runs if run is not None)
+        return next((offer for offer in offers if offer is not None), None)
+
+    def resume(self, before: ChildStatus) -> None:
+        """Go on from the status of an earlier tree. For a service, before the tree has started.
+
+        What was down stays down, and what had finished is not run again. Counts of restarts and of
+        replicas carry over.
+
+        Raises:
+            NotSupported: the tree has started.
+        """
+        root = self._engine.root
+        if root.run is not None or root.last_exit is not None:
+            raise NotSupported("cannot resume a tree that has started", hint="Call it from a service.")
+        self._engine.act(resuming.resume, root, before)
 
     async def start(self, path: str) -> ChildStatus:
         """Start the child, after what it depends on, and return once it is ready.
@@ -214,6 +235,16 @@ class Tree(Capabilities):
         self._engine.act(child.fail, child.run, Exit(error=describe_error(error), exception=error))
         await self._wait(waiter, ends=True)
 
+    async def trigger(self, path: str, *, wait: bool = False) -> ChildStatus:
+        """Run a scheduled job now. With `wait`, return when the run and its retries are over.
+
+        Raises:
+            NotSupported: it is not a job, or has a run already.
+        """
+        waiter = self._engine.act(requests.trigger, self._target(path))
+        await (waiter if wait else waiter.resolve()).wait()
+        return self._status(waiter.child)
+
     async def wait_ready(self, path: str = "") -> ChildStatus:
         """Return once the child is ready, however many tries that takes.
 
@@ -222,7 +253,7 @@ class Tree(Capabilities):
         """
         child = self._target(path, dropped=True)
         waiter, fault = Waiter(child, "ready"), child.fault
-        if child.serving or child.finished or child.state == "scheduled":
+        if child.serving or child.finished:
             waiter.resolve()
         elif child.state == "failed" or child.dropped or (child.blocked and fault and fault.origin.fault):
             waiter.resolve(child.start_error())

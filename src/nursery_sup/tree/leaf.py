@@ -13,7 +13,9 @@ from .context import RunContext
 from .health import Probe, watch_health
 from .run import Fault, Run, current_run
 from .status import Exit, describe_error
+from .timetable import Timetable
 from .waiters import Waiter
+from .watch import Watch
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -32,13 +34,54 @@ class Leaf(Child):
     and after that the old one, until it is gone.
     """
 
-    __slots__ = ("offers", "postponed", "spare")
+    __slots__ = ("offers", "postponed", "spare", "timetable")
 
     def __init__(self, engine: Engine, parent: Supervisor | None, spec: ChildSpec, path: str) -> None:
         super().__init__(engine, parent, spec, path)
         self.offers: dict[str, object] | None = None  # Capabilities that outlast the run.
+        self.timetable: Timetable | None = None
         self.spare: Run | None = None
         self.postponed: tuple[Run, Exit, str] | None = None
+
+    def begin(self, uses: tuple[Child, ...]) -> None:
+        if self.spec.schedule is not None or self.spec.watch is not None:
+            self.arm()
+        super().begin(uses)
+
+    def arm(self) -> None:
+        """Set its schedule and its watch going, unless they are."""
+        schedule, watch = self.spec.schedule, self.spec.watch
+        if self.timetable is None and (schedule or watch):
+            self.timetable = Timetable(self, by_hand=self.due == "call")
+            drivers = [schedule.keep_time] if schedule else []
+            self.timetable._open(*drivers, *([watch.follow] if isinstance(watch, Watch) else []))
+
+    def disarm(self) -> None:
+        if self.timetable is not None:
+            self.timetable._close()
+            self.timetable = None
+
+    def fire(self, reason: str, overlap: str) -> None:
+        """Give it a new run for its timetable, at no cost to the limit."""
+        self.doom(reason)
+        self.end_backoff()
+        self.failures = 0
+        self.want(self.due or "restart", reason, automatic=True)
+
+    def retire(self) -> None:
+        """Go on from a schedule that has no more times."""
+
+    def remarks(self, now: float) -> dict[str, object]:
+        remarks = super().remarks(now)
+        return remarks if self.timetable is None else remarks | self.timetable.details
+
+    def stop(self, reason: str) -> None:
+        self.disarm()
+        super().stop(reason)
+
+    def release(self) -> None:
+        self.disarm()
+        super().release()
 
     def launch(self, run: Run) -> None:
         run.scope = trio.CancelScope()

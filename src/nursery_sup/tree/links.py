@@ -53,7 +53,9 @@ def dependencies_met(child: Child) -> tuple[Child, ...] | None:
                 blocker.want("call", f"{child.label} depends on it")
             child.watch(blocker)
             unready.append(blocker)
-    if not unready:
+    # A run that is taken over from an earlier tree has started already, whatever its dependencies do now.
+    resumed = child.parent is not None and child.parent.resumed.get(child) == "running"
+    if not unready or (resumed and not child.spec.values_needed):
         child.blocker, child.blocked = None, False
         return tuple(uses)
     hopeless = next((each for each in unready if each.blocked or not each.up), None)
@@ -67,9 +69,7 @@ def dependencies_met(child: Child) -> tuple[Child, ...] | None:
 
 def _starts_on_demand(child: Child) -> bool:
     """Return whether it is down only because of `autostart=False`."""
-    if child.spec.autostart or child.up or child.held or child.fault or child.run or child.dropped:
-        return False
-    return child.parent is not None and child.parent.working
+    return not (child.spec.autostart or child.up or child.held or child.fault or child.run or child.dropped)
 
 
 def _condition(child: Child) -> str:

@@ -6,6 +6,7 @@ import attrs
 
 from . import requests
 from .child import Child
+from .leaf import Leaf
 from .run import Run
 from .sameness import same
 from .specs import ChildSpec, SupervisorSpec
@@ -21,6 +22,8 @@ _POLICY = (
     "backoff",
     "depends_on",
     "autostart",
+    "schedule",
+    "watch",
     "start_timeout",
     "stop_timeout",
     "cancel_timeout",
@@ -94,19 +97,27 @@ class Move:
             changed = old.state == "failed" and sum(map(len, self._paths.values())) > touched
         elif not same(old.spec, spec):
             policy = {option: getattr(spec, option) for option in _POLICY}
-            changed = not same(old.spec._with(**policy), spec)
+            # A job's run is left to finish: the next one has the new spec.
+            changed = not same(old.spec._with(**policy), spec) and not spec.is_job
             again = changed and (old.up or (spec.autostart and not old.held))
             self._paths["restarted" if again else "updated"].append(old.path)
         if self._dry_run:
             return old
         old.dynamic = False
-        if not isinstance(old, Supervisor):
+        if isinstance(old, Leaf):
+            retimed = (old.spec.schedule, old.spec.watch) != (spec.schedule, spec.watch)
             old.declared = old.spec = spec
-            if old.run is not None and not changed:
+            if old.run is not None and not changed and not spec.is_job:
                 old.run.spec = spec
+            if retimed and (old.timetable is not None or (old.run is not None and old.up)):
+                old.disarm()
+                old.arm()
+            elif retimed and spec.is_job and spec.autostart and not old.held:
+                switched_on = True
         if switched_on or (changed and (old.up or (spec.autostart and not old.held))):
-            old.doom("its spec changed")
-            stopping.append(old)
+            if changed:
+                old.doom("its spec changed")
+                stopping.append(old)
             starting.append(old)
         return old
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from . import events, links
 from .child import Child
 from .errors import ChildExists, ChildNotFound, NotSupported, SpecError, StartFailed, suggestion
+from .job import Job
 from .leaf import Leaf
 from .specs import ChildSpec, check_depth, depth_of, needs_of, unknown_dependency
 from .supervisor import Supervisor
@@ -40,7 +41,7 @@ def locate(engine: Engine, path: str, *, dropped: bool = False) -> Child:
 def start(child: Child) -> Waiter:
     """Start `child`, with the supervisors above it and what it depends on."""
     waiter = Waiter(child, "start")
-    if child.serving or (child.state == "scheduled" and child.due is None):
+    if child.serving:
         return waiter.resolve()
     if child.removed:
         return waiter.resolve(_being_removed(child))
@@ -115,9 +116,22 @@ def restart(child: Child) -> Waiter:
     if not child.removed:
         child.doom("it was restarted by hand")
         child.failures = 0
-        if child.due is None:
+        if child.due is None or child.spec.is_job:
             child.want("call", "it was restarted by hand")
     return start(child)
+
+
+def trigger(child: Child) -> Waiter:
+    path = child.path
+    if not isinstance(child, Job):
+        raise NotSupported(f'"{path}" is not a scheduled job', path=path, hint="Use start or restart.")
+    if child.run is not None or child.due is not None:
+        raise NotSupported(f'"{path}" is {child.state} already', path=path, hint="Wait for that run to end.")
+    if (ancestor := idle_ancestor(child)) is not None:
+        message = f'cannot run "{path}": {ancestor.label} is {ancestor.state}'
+        raise StartFailed(message, path=path, hint="Start that supervisor first.")
+    child.fire("it was triggered by hand", "skip")
+    return Waiter(child, "idle")
 
 
 def remove(child: Child) -> Waiter:

@@ -13,6 +13,7 @@ from .dependencies import outside_needs
 from .errors import NotSupported, SpecError, suggestion
 from .health import Probe, as_probe
 from .policy import SECONDS, Backoff, RestartLimit, as_backoff
+from .watch import Watch, as_watch
 
 if TYPE_CHECKING:
     from .context import RunContext
@@ -41,6 +42,10 @@ class Timing(Protocol):
     def starts_jobs(self) -> bool:
         """Whether the child runs only when told to. If not, it is a service that gets restarted."""
 
+    @property
+    def timeout(self) -> float | None:
+        """How long a job's run may last."""
+
     async def keep_time(self, timetable: Timetable) -> None:
         """Start runs through `timetable`. Cancelled when the child is stopped."""
 
@@ -66,6 +71,9 @@ class ChildSpec:
     cancel_timeout: float = attrs.field(default=5, kw_only=True, metadata=SECONDS)
     health: Probe | Callable[[], Awaitable[object]] | None = attrs.field(default=None, kw_only=True)
     schedule: Timing | None = attrs.field(default=None, kw_only=True)
+    watch: Watch | Sequence[str] | str | None = attrs.field(
+        default=None, kw_only=True, metadata={"unit": "path"}
+    )
     replicas: int | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
@@ -89,6 +97,7 @@ class ChildSpec:
             check_count(subject, "replicas", self.replicas, most=MAX_REPLICAS)
         self._set("backoff", as_backoff(subject, "backoff", self.backoff))
         self._set("health", as_probe(subject, "health", self.health))
+        self._set("watch", as_watch(self.watch))
         self._set("depends_on", _as_names(subject, self.depends_on))
         if self.restart == "permanent" and self.significant:
             raise SpecError(
@@ -121,11 +130,21 @@ class ChildSpec:
     @property
     def one_shot(self) -> bool:
         """Whether a run is meant to end: a migration or a scheduled job."""
-        return self.ready_on_exit or (self.schedule is not None and self.schedule.starts_jobs)
+        return self.ready_on_exit or self.is_job
+
+    @property
+    def is_job(self) -> bool:
+        """Whether it runs only when its schedule says so."""
+        return self.schedule is not None and self.schedule.starts_jobs
 
     @property
     def values_needed(self) -> tuple[str, ...]:
         """The names in `depends_on` whose values each run receives."""
+        return ()
+
+    @property
+    def files_written(self) -> tuple[str, ...]:
+        """The files and folders that the tree writes for this child, which no `watch` reacts to."""
         return ()
 
     def _set(self, option: str, value: object) -> None:
@@ -167,9 +186,9 @@ class SupervisorSpec(ChildSpec):
         check_choice(subject, "order", self.order, get_args(Order))
         check_choice(subject, "start_failure", self.start_failure, get_args(StartFailure))
         self._set("child_backoff", as_backoff(subject, "child_backoff", self.child_backoff))
-        if self.schedule is not None or self.health is not None:
+        if self.schedule or self.health or self.watch:
             raise SpecError(
-                f"{subject}: a supervisor has no schedule or health check of its own",
+                f"{subject}: a supervisor has no schedule, health check or watch of its own",
                 hint="Put it on the children.",
             )
         if not isinstance(self.restart_limit, RestartLimit | None):

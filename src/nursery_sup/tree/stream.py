@@ -26,6 +26,8 @@ class EventStream:
         self.closed = False
         self.recent: deque[Event] = deque(maxlen=RECENT_EVENTS)
         self.subscribers: set[Subscription] = set()
+        self._last_places: list[object] = []
+        self._last_traceback = ""
 
     def publish(self, path: str, event: Event, exception: BaseException | None = None) -> None:
         event.seq = self.seq = self.seq + 1
@@ -34,11 +36,23 @@ class EventStream:
         self.recent.append(event)
         if self.subscribers:
             if exception is not None and isinstance(event, Ended):
-                event.traceback = "".join(traceback.format_exception(exception, limit=-50))
+                event.traceback = self._traceback(event, exception)
             for subscriber in self.subscribers:
                 subscriber._put(event)
         if exception is not None or logger.isEnabledFor(event.level):
             log(event, exception)
+
+    def _traceback(self, event: Ended, exception: BaseException) -> str:
+        # Formatting costs as much as a restart does, and a crash loop repeats itself.
+        places: list[object] = [event.error]
+        entry = exception.__traceback__
+        while entry is not None:
+            places += (entry.tb_frame.f_code, entry.tb_lasti)
+            entry = entry.tb_next
+        if places != self._last_places or exception.__context__ or exception.__cause__:
+            self._last_places = places
+            self._last_traceback = "".join(traceback.format_exception(exception, limit=-50))
+        return self._last_traceback
 
     def close(self) -> None:
         self.closed = True

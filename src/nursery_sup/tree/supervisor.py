@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
@@ -26,8 +25,6 @@ REMEMBERED: Final = 100
 #: How long a start may go on after an earlier sibling has failed for good.
 _LAST_CHANCE: Final = 0.01
 
-_chance = random.Random().random  # Our own, so that a user's seeded sequence stays as it is.
-
 
 class Supervisor(Child):
     """A child whose run is the runs of its children."""
@@ -43,6 +40,7 @@ class Supervisor(Child):
         self.delaying: set[Child] = set()
         self.start_line = Line(last_first=False)
         self.stop_line = Line(last_first=True)
+        self.resumed: dict[Child, str] = {}  # How an earlier tree left those that have not started here.
         self.budget = decisions.Budget()
         self.next_index = 0
         self._held_back: dict[Child, None] = {}
@@ -63,6 +61,7 @@ class Supervisor(Child):
         """Have the children of the spec again: additions, removals and stops are forgotten."""
         before, self.children, self.gone = self.gone | self.children, {}, {}
         self._remembered.clear()
+        self.resumed.clear()
         for spec in self.spec.children:
             child = before.get(spec.name)
             if child is None or child.dynamic or child.declared is not spec:
@@ -146,7 +145,7 @@ class Supervisor(Child):
         if self._used:
             self.populate()
         self.budget, self._shut_down_for, self.gave_up = decisions.Budget(), None, False
-        starters = [child for child in self.children.values() if child.spec.autostart and not child.held]
+        starters = [child for child in self.children.values() if self._starts_with_it(child)]
         reason = f"{self.label} restarted" if self._used else "its supervisor started"
         for child in starters:
             child.want("boot", reason, automatic=self.automatic and child.last_exit is not None)
@@ -154,6 +153,11 @@ class Supervisor(Child):
         self.start_line.join(starters)
         self.time_start(run)
         self.engine.poke(self)
+
+    def _starts_with_it(self, child: Child) -> bool:
+        if child in self.resumed:
+            return self.resumed[child] != "down"
+        return child.spec.autostart and not child.held
 
     def interrupt(self, run: Run) -> None:
         why = "the tree is stopping" if self.engine.closing else f"{self.label} is stopping"
@@ -186,7 +190,7 @@ class Supervisor(Child):
             fate = decisions.fate_of_sibling(child.spec.restart, autostart=child.spec.autostart, up=child.up)
             if child.due is not None:
                 starting.append(child)
-            elif child.spec.one_shot and child.spec.schedule is not None:
+            elif child.spec.is_job:
                 child.doom(reason)
             elif fate == "restart" and not child.removed:
                 first = run is not None and run.ready_at is None and run.occasion == "boot"
@@ -298,7 +302,9 @@ class Supervisor(Child):
         if not ruler.budget.spend(limit, now):
             return ruler.give_up(child, fault)
         spent = f"; {ruler.budget.used(limit, now)} of {limit.restarts} restarts used" if limit else ""
-        self._restart(child, fault, spent, decisions.restart_delay(backoff, child.failures, _chance))
+        self._restart(
+            child, fault, spent, decisions.restart_delay(backoff, child.failures, self.engine.chance)
+        )
         if not started:
             links.disappoint(child, fault)
 
@@ -429,6 +435,9 @@ class ReplicaSet(Supervisor):
             restart_limit=None,
             auto_shutdown="all_significant" if spec.significant else "never",
         )
+
+    def remarks(self, now: float) -> dict[str, object]:
+        return super().remarks(now) | {"count": self.count}
 
     def forget_scale(self) -> None:
         if self.count != self.declared.replicas:

@@ -17,6 +17,7 @@ from .health import Probe
 from .policy import Backoff
 from .sameness import comparable
 from .specs import ChildSpec, Restart, Timing
+from .watch import Watch
 
 
 @attrs.frozen
@@ -45,6 +46,7 @@ class _Options(TypedDict, total=False):
     cancel_timeout: float
     health: Probe | Callable[[], Awaitable[object]] | None
     schedule: Timing | None
+    watch: Watch | Sequence[str] | str | None
     replicas: int | None
 
 

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 #: "start": ready, or the first failure. "ready": ready, or down for good.
 #: "gone": one run has ended. "stopped": no run, and none to come. "rolled": one run is left of two.
-#: "task": the task that carries out the request says so.
-Goal = Literal["start", "ready", "gone", "stopped", "rolled", "task"]
+#: "task": the task that carries out the request says so. "idle": a job is between runs.
+Goal = Literal["start", "ready", "gone", "stopped", "rolled", "task", "idle"]
 
 
 class Waiter:

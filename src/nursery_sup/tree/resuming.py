@@ -1,0 +1,32 @@
+"""Carrying the states of an earlier tree into one that has yet to start."""
+
+from .child import Child
+from .run import Fault
+from .status import ChildStatus
+from .supervisor import ReplicaSet, Supervisor
+
+
+def resume(child: Child, before: ChildStatus) -> None:
+    """Make `child`, and all below it, go on as `before` describes them."""
+    child.restarts, child.last_exit = before.restarts, before.last_exit
+    down = before.state in ("stopped", "failed")
+    if child.parent is not None:
+        child.parent.resumed[child] = "down" if down else "running" if before.state == "running" else "due"
+        if down:
+            child.enter(before.state, before.reason)
+            child.held = bool(before.details.get("held"))
+            child.finished = bool(before.details.get("finished"))
+            if before.state == "failed" and before.last_exit is not None:
+                child.fault = Fault(child, before.last_exit, child.label, before.last_exit.summary)
+    if not isinstance(child, Supervisor) or down or before.state == "pending":
+        return
+    if isinstance(child, ReplicaSet) and "count" in before.details:
+        child.declare(child.declared, before.details["count"])
+        child.populate()
+    statuses = {each.name: each for each in before.children}
+    for name, member in list(child.children.items()):
+        if name in statuses:
+            resume(member, statuses[name])
+        elif member.spec.restart == "temporary":
+            member.finished = True
+            member.rest("stopped", "it had ended before")
