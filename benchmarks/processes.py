@@ -78,8 +78,9 @@ import json, sys
 from nursery_sup import ProcessSpec, SupervisorSpec, main
 count, options, command = int(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3:]
 children = [ProcessSpec(f"c{i}", command, log=f"{i}.log", **options) for i in range(count)]
-main(SupervisorSpec("app", children, order="parallel", restart_limit=None))
+main(SupervisorSpec("app", children, order="parallel", restart_limit=None), log_level="INFO")
 """
+QUIET = OURS.replace("INFO", "CRITICAL")
 
 
 class Fleet:
@@ -146,14 +147,20 @@ def show(work, ours, bare, unit):
 
 def restart(child):
     forked = {"limits": {"rlimits": {"core": 0}}}
-    for count, options in ((1, {}), (200, {}), (1000, {}), (200, forked)):
-        with fleet(child, OURS, count, **options) as ours, fleet(child, BARE, count) as bare:
+    for remark, script, count, options in (
+        ("", QUIET, 1, {}),
+        ("", QUIET, 200, {}),
+        ("", QUIET, 1000, {}),
+        (", events logged", OURS, 200, {}),
+        (", with rlimits", QUIET, 200, forked),
+    ):
+        with fleet(child, script, count, **options) as ours, fleet(child, BARE, count) as bare:
             times = {ours: [], bare: []}
             for _ in range(150):
                 for each, taken in times.items():
                     time.sleep(0.02)
                     taken.append(each.restart_one() * 1000)
-        work = f"kill to replacement, median, {count} children{', with rlimits' * bool(options)}"
+        work = f"kill to replacement, median, {count} children{remark}"
         show(work, statistics.median(times[ours]), statistics.median(times[bare]), "ms")
 
 

@@ -161,3 +161,8 @@ def test_declaring_a_spec_loads_nothing_heavy_and_nothing_that_windows_lacks():
         subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=True).stdout
         == "\n"
     )
+
+
+def test_a_spec_lists_the_files_that_a_watch_must_ignore(tmp_path):
+    spec = ProcessSpec("a", "cat", log=Log("a.log", stderr_file="a.err"), pid_file="a.pid", detach=True)
+    assert spec.files_written == ("a.log", "a.err", "a.pid", str(tmp_path / "home/detached"))

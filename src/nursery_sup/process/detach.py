@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from .events import CannotStart
 from .spawner import procfs
+from .values import detached_folder
 
 
 class Survivor(NamedTuple):
@@ -31,12 +32,9 @@ class Record:
     """
 
     def __init__(self, root: str, path: str, cwd: str) -> None:
-        home = os.environ.get("NURSERY_SUP_HOME") or os.path.join(
-            os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "nursery-sup"
-        )
         digest = hashlib.sha256(os.fsencode(f"{root}\0{path}\0{cwd}")).hexdigest()[:16]
         name = re.sub(r"[^A-Za-z0-9_]+", "-", path)[:60]
-        self._stem = os.path.abspath(os.path.join(home, "detached", f"{name}-{digest}"))
+        self._stem = os.path.join(detached_folder(), f"{name}-{digest}")
         self.default_log = f"{self._stem}.log"
         try:
             os.makedirs(os.path.dirname(self._stem), mode=0o700, exist_ok=True)

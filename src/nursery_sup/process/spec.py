@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
@@ -86,6 +87,15 @@ class ProcessSpec(ChildSpec):
 
         return await run_process(self, context)
 
+    @property
+    def files_written(self) -> tuple[str, ...]:
+        """Its log files, its pid file and its Unix sockets, and the folder of records if it is detached."""
+        log = self.log or Log()
+        names = (log.file, log.stderr_file, self.pid_file, *(each.path for each in self.sockets))
+        replica = self.name if self.name.isdecimal() else "{replica}"
+        paths = [os.path.expanduser(name).replace("{replica}", replica) for name in names if name]
+        return (*paths, values.detached_folder()) if self.detach else tuple(paths)
+
     def problems(self) -> list[str]:
         """What would stop it from starting right now: a missing program, folder, user or `env_file`.
 
@@ -155,6 +165,7 @@ class ProcessSpec(ChildSpec):
         for wrong, cause, hint in (
             (both, f"exit code {min(both, default=0)} is both ok and fatal", "Keep it in one list."),
             (self.adopt and self.port is None, "adopt needs to know a port", "Give `port` too."),
+            (len(self.sockets) > 200, "it has more than 200 sockets", "Split it into several children."),
             (self.adopt and self.sockets, "it cannot adopt a server and hold its socket", "Drop one."),
             (self.pty and log.apart, "a pty cannot keep stderr apart", "Drop pty, or split and stderr_file."),
             (

@@ -94,7 +94,8 @@ class Surroundings:
         program, cause = argv_of(command)[0], os.strerror(number)
         if step == "cwd":
             return f'cannot enter its folder "{self.cwd}": {cause}. Create it, or correct `cwd`'
-        if step == "program" and number == errno.ENOENT:
+        absent = "/" in program and not os.path.exists(os.path.join(self.cwd, program))
+        if (step == "program" and number == errno.ENOENT) or (step == "exec" and absent):
             if "/" in program:
                 where, way_out = f' in "{self.cwd}"' * (program[0] != "/"), "Correct `command` or `cwd`"
             elif os.path.isfile(os.path.join(self.cwd, program)):

@@ -76,6 +76,13 @@ def _has_more_than_quotes(command: str) -> bool:
     return any(sign in command for sign in ("#", "<<", "$(", "`"))
 
 
+def detached_folder() -> str:
+    """Where the records of detached children are kept."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    home = os.environ.get("NURSERY_SUP_HOME") or os.path.join(state, "nursery-sup")
+    return os.path.abspath(os.path.join(home, "detached"))
+
+
 def as_path(subject: str, option: str, value: Any) -> str | None:
     if value is None:
         return None

@@ -25,6 +25,8 @@ VERSION = 1
 _HEADER = 4
 _INT = 4
 _MOST_DESCRIPTORS = 253
+_CLOSE_ON_EXEC = getattr(_socket, "MSG_CMSG_CLOEXEC", 0)
+_NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)
 
 
 class Channel:
@@ -53,7 +55,7 @@ class Channel:
             rights = b"".join([fd.to_bytes(_INT, sys.byteorder) for fd in descriptors])
             extra = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if rights else []
             try:
-                sent = self._socket.sendmsg([data], extra, getattr(_socket, "MSG_NOSIGNAL", 0))
+                sent = self._socket.sendmsg([data], extra, _NO_SIGPIPE)
             except (BrokenPipeError, ConnectionResetError):
                 self.unsent.clear()
                 return
@@ -67,7 +69,7 @@ class Channel:
     def receive(self) -> list[Message] | None:
         """The whole messages that have arrived, or None once the peer has gone."""
         try:
-            data, extra, _, _ = self._socket.recvmsg(65536, self._room)
+            data, extra, _, _ = self._socket.recvmsg(65536, self._room, _CLOSE_ON_EXEC)
         except BlockingIOError:
             return []
         except OSError:
@@ -77,7 +79,8 @@ class Channel:
         for _, _, rights in extra:
             for at in range(0, len(rights), _INT):
                 fd = int.from_bytes(rights[at : at + _INT], sys.byteorder)
-                os.set_inheritable(fd, False)
+                if not _CLOSE_ON_EXEC:
+                    os.set_inheritable(fd, False)
                 self.descriptors.append(fd)
         data = self.unread + data
         messages = []

@@ -73,7 +73,9 @@ class Launcher:
         try:
             os.chdir(request["cwd"])
             step = "program"
-            program = find_program(request["argv"].partition(b"\0")[0], request["search"])
+            program = request["argv"].partition(b"\0")[0]
+            if b"/" not in program:
+                program = _find_program(program, request["search"])
             if self._can_spawn and len(descriptors) == 3 and _NEEDS_FORK.isdisjoint(request):
                 return self._spawn(program, request, descriptors)
             return _fork(program, request, descriptors)
@@ -97,9 +99,9 @@ class Launcher:
         return pid.value
 
 
-def find_program(name: bytes, search: bytes) -> bytes:
+def _find_program(name: bytes, search: bytes) -> bytes:
     """The file that a shell would run for this name."""
-    candidates = [name] if b"/" in name else [(folder or b".") + b"/" + name for folder in search.split(b":")]
+    candidates = [(folder or b".") + b"/" + name for folder in search.split(b":")]
     for path in candidates:
         if os.access(path, os.X_OK) and not os.path.isdir(path):
             return path

@@ -49,6 +49,9 @@ if TYPE_CHECKING:
 # For what gives no notice of its end: the remains of a foreign family, or any process without a pidfd.
 _POLL_SECONDS = 0.02
 _LAST_SWEEP_SECONDS = 5
+# A spawn this soon after an exit is taken for a restart.
+_RESTART_SECONDS = 0.005
+_HEAD_START_SECONDS = 0.001
 
 
 def main(arguments: list[str]) -> NoReturn:
@@ -87,6 +90,8 @@ class Server:
         self._orphan_list = procfs.open_own_children() if self._subreaper else None
         self._poll = select.epoll() if sys.platform == "linux" else None
         self._writing = False
+        self._held: Message | None = None
+        self._last_exit = 0.0
 
         self._wakeup, writer = os.pipe()
         os.set_blocking(writer, False)
@@ -119,6 +124,7 @@ class Server:
 
     def _turn(self) -> bool:
         ready = self._wait()
+        self._release()
         if self._supervisor_fd in ready:
             return False
         if self._wakeup in ready:
@@ -133,6 +139,7 @@ class Server:
             for verb, *arguments in messages:
                 if verb == "quit":
                     return False
+                self._release()
                 getattr(self, f"_on_{verb}")(*arguments)
         for family, pidfd in list(self._watched.items()):
             if pidfd in ready or (pidfd is None and not _is_alive(family)):
@@ -142,11 +149,21 @@ class Server:
         self._report()
         return True
 
+    def _release(self) -> None:
+        """Send the news of a restart, which is held back for a millisecond or until anything else happens.
+
+        The supervisor answers that news with bookkeeping and logging, and on a busy machine would take
+        the processor from the very process that everyone is waiting for.
+        """
+        if self._held is not None:
+            self._channel.send(self._held)
+            self._held = None
+
     def _wait(self) -> set[int]:
         blind = None in self._watched.values() or any(
             family.foreign or family.killing or not self._subreaper for family in self._winding_down
         )
-        timeout = _POLL_SECONDS if blind else None
+        timeout = _HEAD_START_SECONDS if self._held else _POLL_SECONDS if blind else None
         writing = bool(self._channel.unsent)
         if self._poll is None:
             readable, writable, _ = select.select([0, self._wakeup], [0] * writing, [], timeout)
@@ -170,6 +187,8 @@ class Server:
 
     def _end(self, family: Family, status: int | None) -> None:
         self._unwatch(family)
+        self._release()
+        self._last_exit = time.monotonic()
         family.ended = True
         self._winding_down.add(family)
         self._unreported[family] = status
@@ -253,7 +272,9 @@ class Server:
             family = Family(marker, pid, procfs.now(), foreign=False)
             family.unreaped = True
             self._families[marker] = self._by_pid[pid] = family
-            self._channel.send(("spawned", marker, pid, family.born))
+            self._held = ("spawned", marker, pid, family.born)
+            if time.monotonic() - self._last_exit > _RESTART_SECONDS:
+                self._release()
         finally:
             procfs.mark(0, self._own_marker)
             for fd in descriptors:
