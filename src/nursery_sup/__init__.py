@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .control import ControlSpec
+    from .history.alerts import Alert, AlertsSpec
+    from .history.errors import StorageError
+    from .history.reading import read_history
+    from .history.spec import HistorySpec
     from .host.beside_asyncio import AsyncioTree, open_tree_in_asyncio
     from .host.foreground import main
     from .host.in_thread import BlockingTree, open_tree_in_thread
@@ -48,6 +52,8 @@ if TYPE_CHECKING:
     from .tree.watch import Watch
 
 __all__ = [
+    "Alert",
+    "AlertsSpec",
     "AsyncioTree",
     "Backoff",
     "BlockingTree",
@@ -61,6 +67,7 @@ __all__ = [
     "Event",
     "Exit",
     "FunctionProbe",
+    "HistorySpec",
     "HttpProbe",
     "Limits",
     "Log",
@@ -77,6 +84,7 @@ __all__ = [
     "SpecError",
     "StartFailed",
     "StopTimedOut",
+    "StorageError",
     "SupervisionError",
     "SupervisorGaveUp",
     "SupervisorSpec",
@@ -93,6 +101,7 @@ __all__ = [
     "open_tree",
     "open_tree_in_asyncio",
     "open_tree_in_thread",
+    "read_history",
     "render_tree",
     "run_tree",
     "stop_requested",
@@ -101,6 +110,10 @@ __all__ = [
 
 _HOMES = {
     "control": ("ControlSpec",),
+    "history.alerts": ("Alert", "AlertsSpec"),
+    "history.errors": ("StorageError",),
+    "history.reading": ("read_history",),
+    "history.spec": ("HistorySpec",),
     "host.beside_asyncio": ("AsyncioTree", "open_tree_in_asyncio"),
     "host.foreground": ("main",),
     "host.in_thread": ("BlockingTree", "open_tree_in_thread"),

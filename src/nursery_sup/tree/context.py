@@ -66,7 +66,18 @@ class RunContext:
         if self._run.signalled:
             await trio.lowlevel.checkpoint()
         else:
-            await self._run.more().stop_request.wait()
+            extras = self._run.more()
+            if extras.stop_request is None:
+                extras.stop_request = trio.Event()
+                extras.on_stop.append(extras.stop_request.set)
+            await extras.stop_request.wait()
+
+    def on_stop(self, callback: Callable[[], object]) -> None:
+        """Call `callback` when this run is asked to end, or now if it has been. It must not raise."""
+        if self._run.signalled:
+            callback()
+        else:
+            self._run.more().on_stop.append(callback)
 
     def ready(self, value: object = None) -> None:
         """Say that the run can serve. `value` is what `ValueOf` gives to others.

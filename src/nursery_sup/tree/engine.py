@@ -42,6 +42,7 @@ class Engine:
         self.orphans: dict[Child, None] = {}  # Children to poke when a child is added.
         self.serials = itertools.count(1)
         self.chance = random.Random().random  # Our own, so that a user's seeded sequence stays as it is.
+        self.launched = 0
         self.closing = False
         self.error: BaseException | None = None
         self.opened = trio.Event()
@@ -84,6 +85,16 @@ class Engine:
         self.settle()
         return result
 
+    def act_before_logging(self, change: Callable[[*Ts], object], *args: *Ts) -> None:
+        """As `act`. If it launches a run, the log is written after that run's first step, not before."""
+        if self.stream.unlogged is None:
+            self.stream.unlogged = []
+        launched = self.launched
+        change(*args)
+        self.settle()
+        if self.launched == launched:
+            self.stream.resume_logging()
+
     def settle(self) -> None:
         if self._settling:
             return
@@ -123,6 +134,7 @@ class Engine:
 
         task = trio.lowlevel.current_task()
         while True:
+            self.stream.resume_logging()
             while self._fresh:
                 fresh, self._fresh = self._fresh, []
                 for run in fresh:

@@ -279,4 +279,4 @@ class Lost(Event):
 
     @property
     def sentence(self) -> str:
-        return f"{self.count} events were lost because this subscriber fell behind"
+        return f"{self.count} events were lost because their reader fell behind"

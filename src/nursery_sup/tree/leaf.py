@@ -85,6 +85,7 @@ class Leaf(Child):
 
     def launch(self, run: Run) -> None:
         run.scope = trio.CancelScope()
+        self.engine.launched += 1
         self.engine.spawn(self._live, run, name=self.path)
 
     @trio.lowlevel.enable_ki_protection
@@ -109,8 +110,7 @@ class Leaf(Child):
         ):
             self.ready(run)
         run.task = None
-        self._finish(run, exit)
-        self.engine.settle()
+        self.engine.act_before_logging(self._finish, run, exit)
 
     def _exit_for(self, run: Run, error: BaseException) -> Exit:
         assert run.scope is not None
@@ -157,7 +157,7 @@ class Leaf(Child):
         current_run.set(run)
         if run.signalled or run.over:
             return
-        with run.more().health_scope:
+        with trio.CancelScope() as run.more().health_scope:
             answer = await watch_health(probe, RunContext(run))
             self.engine.act(self._sicken, run, answer)
 
@@ -174,8 +174,9 @@ class Leaf(Child):
             return
         self.engine.stopping.add(run)
         if run.extras is not None:
-            run.extras.stop_request.set()
-            run.extras.health_scope.cancel()
+            for callback in run.extras.on_stop:
+                callback()
+            run.extras.end_health_check()
         if run.spec.stop_timeout == 0:
             self._cancel(run)
         elif run.spec.stop_timeout is not None:
@@ -218,7 +219,7 @@ class Leaf(Child):
         if run.signalled:
             self.engine.stopping.discard(run)
         if run.extras is not None:
-            run.extras.health_scope.cancel()
+            run.extras.end_health_check()
         if (verdict := run.verdict) is not None:
             # Why it was stopped decides, not how it took it.
             exit = dataclasses.replace(verdict, code=exit.code, signal=exit.signal, output=exit.output)

@@ -11,7 +11,8 @@ def resume(child: Child, before: ChildStatus) -> None:
     child.restarts, child.last_exit = before.restarts, before.last_exit
     down = before.state in ("stopped", "failed")
     if child.parent is not None:
-        child.parent.resumed[child] = "down" if down else "running" if before.state == "running" else "due"
+        running = any(each.state == "running" for each in before.walk())
+        child.parent.resumed[child] = "down" if down else "running" if running else "due"
         if down:
             child.enter(before.state, before.reason)
             child.held = bool(before.details.get("held"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
@@ -125,5 +126,10 @@ class Extras:
         self.note = ""
         self.details: dict[str, Any] = {}
         self.offers: dict[str, object] = {}
-        self.stop_request = trio.Event()
-        self.health_scope = trio.CancelScope()
+        self.on_stop: list[Callable[[], object]] = []
+        self.stop_request: trio.Event | None = None
+        self.health_scope: trio.CancelScope | None = None
+
+    def end_health_check(self) -> None:
+        if self.health_scope is not None:
+            self.health_scope.cancel()

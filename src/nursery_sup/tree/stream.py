@@ -26,6 +26,8 @@ class EventStream:
         self.closed = False
         self.recent: deque[Event] = deque(maxlen=RECENT_EVENTS)
         self.subscribers: set[Subscription] = set()
+        #: While this is a list, log records wait in it.
+        self.unlogged: list[tuple[Event, BaseException | None]] | None = None
         self._last_places: list[object] = []
         self._last_traceback = ""
 
@@ -40,6 +42,14 @@ class EventStream:
             for subscriber in self.subscribers:
                 subscriber._put(event)
         if exception is not None or logger.isEnabledFor(event.level):
+            if self.unlogged is None:
+                log(event, exception)
+            else:
+                self.unlogged.append((event, exception))
+
+    def resume_logging(self) -> None:
+        unlogged, self.unlogged = self.unlogged, None
+        for event, exception in unlogged or ():
             log(event, exception)
 
     def _traceback(self, event: Ended, exception: BaseException) -> str:
@@ -110,12 +120,18 @@ class Subscription:
         Raises:
             trio.EndOfChannel: the tree has closed, or the subscription has, and all events are read.
         """
+        if not await self.wait_for_event():
+            raise trio.EndOfChannel
+        return self._take()
+
+    async def wait_for_event(self) -> bool:
+        """Return True once an event is waiting, without taking it; or False if none will come."""
         await trio.lowlevel.checkpoint()
         while not self._queue:
             if self._stream.closed or self not in self._stream.subscribers:
-                raise trio.EndOfChannel
+                return False
             await self._wake.park()
-        return self._take()
+        return True
 
     def receive_nowait(self) -> Event | None:
         """Return the next event if one is waiting."""

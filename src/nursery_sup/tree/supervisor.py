@@ -211,7 +211,7 @@ class Supervisor(Child):
         return child not in line.members or self.ruler.spec.order == "parallel" or line.head() is child
 
     def may_start(self, child: Child) -> bool:
-        if child not in self.start_line.members:
+        if child not in self.start_line.members or self.resumed.get(child) == "running":
             return True
         if self.stop_line.members or self._delayer(child) is not None:
             self._held_back[child] = None
