@@ -194,6 +194,11 @@ def test_a_kind_of_ones_own_is_read_by_its_fields(files):
     assert files.child('kind: "own_kinds:Ticker", every: 2m').every == 120
 
 
+def test_options_of_other_layers_are_found_by_name(files):
+    child = files.child("command: x, schedule: {every: 10m}, watch: [src]")
+    assert (child.schedule, child.watch) == (ns.Schedule(every=600), ns.Watch([files.folder / "src"]))
+
+
 def test_data_from_a_program_keeps_its_text():
     spec = spec_from_data({"name": "a", "command": ["echo", "${HOME}", 1], "log": "a.log"}, folder="/srv")
     assert (spec.command, spec.cwd, spec.log.file) == (("echo", "${HOME}", "1"), "/srv", "/srv/a.log")

@@ -10,11 +10,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import trio
 from control.channel import app, call, free_port, request
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect, unix_connect
 
-from nursery_sup import ControlSpec, SpecError, StartFailed, open_tree
+from nursery_sup import ControlSpec, SpecError, StartFailed, control, open_tree
 from nursery_sup.control import Client, Forbidden, Unauthorized, Unreachable
 from nursery_sup.control.errors import Busy
 
@@ -150,6 +151,14 @@ def test_tls_is_verified(serve, port):
         Client(f"ws://127.0.0.1:{port}", token="sesame")
     with Client(f"wss://127.0.0.1:{port}", token="sesame", ca_file="cert.pem") as client:
         assert client.status().state == "running"
+
+    async def ask(**options):
+        async with control.connect(f"wss://127.0.0.1:{port}", token="sesame", **options) as client:
+            return await client.status()
+
+    assert trio.run(lambda: ask(ca_file="cert.pem")).state == "running"
+    with pytest.raises(Unreachable, match="CERTIFICATE"):
+        trio.run(ask)
 
 
 def test_garbage_deaf_clients_and_a_crowd_leave_restarts_and_other_clients_alone(serve, port):

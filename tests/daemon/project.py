@@ -47,6 +47,7 @@ class Project:
         self.folder.mkdir()
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("NURSERY_SUP_")}
         self.env["NURSERY_SUP_HOME"] = str(self.home)
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every command compiles the package again.
         self._processes = []
 
     def write(self, text, name="nursery.yaml"):

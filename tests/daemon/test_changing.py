@@ -133,19 +133,47 @@ def test_children_die_with_an_upgraded_daemon(project):
     eventually(lambda: not any(map(is_alive, pids)))
 
 
-@pytest.mark.parametrize("command", ["stop db", "signal db KILL"])
-@pytest.mark.parametrize("tie", ["depends_on: db", "nice: 0"])
-def test_upgrade_keeps_a_process_whose_dependency_or_elder_is_down(project, command, tie):
+@pytest.mark.parametrize(
+    ("order", "command", "code"),
+    [("listed", "stop db", 0), ("parallel", "signal db KILL", 0), ("listed", "signal db KILL", 1)],
+)
+def test_upgrade_keeps_a_process_whose_dependency_is_down_or_else_is_refused(project, order, command, code):
     project.up(f"""
-        order: listed
+        order: {order}
         children:
           - name: db
             command: '[ ! -e once ] && touch once && echo ok && exec cat'
             ready: {{log: ok}}
             backoff: {{initial: 1h}}
-          - {{name: web, command: cat, {tie}}}
+          - {{name: web, command: cat, depends_on: db}}
     """)
     project.run(*command.split())
     before = project.pids()["web"]
-    project.run("upgrade")
+    project.run("upgrade", code=code)
     assert project.pids() == {"db": None, "web": before}
+
+
+def test_a_sigterm_in_the_middle_of_an_upgrade_is_not_lost(project):
+    project.write(
+        """
+        import os, trio
+        async def job():
+            try: await trio.sleep_forever()
+            finally: os.kill(os.getpid(), 15)
+        """,
+        "jobs.py",
+    )
+    project.up('children: [{name: a, command: cat}, {name: job, task: "jobs:job"}]')
+    pids = [project.daemon, project.pids()["a"]]
+    project.spawn("upgrade").wait(60)
+    eventually(lambda: not any(map(is_alive, pids)))
+    assert "because it got SIGTERM" in (project.state / "daemon.log").read_text()
+
+
+def test_a_stopped_tree_stays_stopped_through_an_upgrade(project):
+    project.up()
+    project.run("stop", "/")
+    project.run("upgrade")
+    assert project.pids() == {"a": None, "b": None}
+    project.run("start", "/")
+    assert all(project.pids().values())

@@ -89,7 +89,7 @@ def _single_keys() -> Iterator[list[int]]:
 @has_formats
 @finds_a_tree
 def top_command(paths: tuple[str, ...], sort: str, interval: float, once: bool) -> None:
-    """Watch each child's CPU and memory, with its descendants'."""
+    """Watch the CPU and memory of each child and its descendants."""
     with connect() as client:
         if sys.stdout.isatty() and not once and not wants_data():
             with contextlib.suppress(KeyboardInterrupt):

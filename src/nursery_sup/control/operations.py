@@ -80,6 +80,12 @@ async def restart(tree: Tree, path: str, rolling: bool = False) -> ChildStatus:
 
 
 @operation("write")
+async def trigger(tree: Tree, path: str, wait: bool = False) -> ChildStatus:
+    """Run a scheduled job now. With `wait`, return when the run and its retries are over."""
+    return await tree.trigger(path, wait=wait)
+
+
+@operation("write")
 async def remove(tree: Tree, path: str) -> None:
     """Stop a child and drop its spec."""
     await tree.remove(path)
@@ -158,5 +164,5 @@ def tree_operations() -> Operations:
         open_logs,
         open_output,
     )
-    steering = start, stop, restart, remove, scale, signal, send_input, reopen_logs, crash, shutdown
+    steering = start, stop, restart, trigger, remove, scale, signal, send_input, reopen_logs, crash, shutdown
     return Operations([*looking, *steering, add, apply])

@@ -40,6 +40,7 @@ class _Connection:
     def __init__(self, stream: trio.SocketStream) -> None:
         self.stream = stream
         self.scope = trio.CancelScope()
+        self.admitted = False
         self.session: Session | None = None
         self.websocket: trio_websocket.WebSocketConnection | None = None
 
@@ -132,7 +133,9 @@ class Server:
         """Drop the oldest connection that has not been admitted, or has stopped reading."""
         long_ago = trio.current_time() - STUCK_SECONDS
         for connection in self._connections:
-            if connection.session is None or connection.session.sending_since < long_ago:
+            if not connection.admitted or (
+                connection.session and connection.session.sending_since < long_ago
+            ):
                 del self._connections[connection]
                 connection.drop()
                 return True
@@ -173,6 +176,7 @@ class Server:
             challenge = [(b"WWW-Authenticate", b"Bearer")] if verdict.status == 401 else []
             await request.reject(verdict.status, extra_headers=challenge, body=verdict.message.encode())
             return
+        connection.admitted = True
         connection.websocket = await request.accept()
         connection.scope.deadline = math.inf
         connection.session = Session(self, connection.websocket, verdict)

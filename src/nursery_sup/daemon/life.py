@@ -122,6 +122,8 @@ class Daemon:
                 if legacy := self._legacy:
                     self._legacy = {}
                     tree.resume(ChildStatus.from_dict(legacy["status"]))
+                    if legacy["status"]["state"] == "stopped":
+                        await tree.stop("")
                     self._server.nursery.start_soon(_finish_handover, tree)
                 logger.info("%s runs as pid %d", self._options.site.title, os.getpid())
                 context.ready()
@@ -180,6 +182,7 @@ class Daemon:
         assert self._server is not None
         await upgrade.rehearse(self._options)
         await self._keeper.follow_file(tree, removed=self._keeper.plan.removed)
+        upgrade.check_order(tree, tree.status())
         self._upgrade_error = None
         self._server.nursery.start_soon(self._replace_program, self._server)
         return self._generation + 1

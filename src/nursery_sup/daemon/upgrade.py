@@ -1,18 +1,20 @@
 """Replacing the daemon's program in place, while its processes run on."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import trio
 
 from nursery_sup.process import handover
-from nursery_sup.tree.errors import StopTimedOut, SupervisionError
+from nursery_sup.tree.errors import ChildNotFound, StopTimedOut, SupervisionError, TreeClosed
 from nursery_sup.tree.handle import Tree
 from nursery_sup.tree.status import ChildStatus
 
@@ -22,6 +24,9 @@ from .errors import DaemonError
 from .launch import Options
 
 _REHEARSAL_SECONDS = 60
+_UNREADY = ("pending", "starting", "stopping", "backoff")
+# For answers that are on their way out, and for signals that have come in, to be dealt with.
+_LAST_CALL_SECONDS = 0.05
 
 
 async def rehearse(options: Options) -> None:
@@ -46,6 +51,25 @@ async def rehearse(options: Options) -> None:
     )
 
 
+def check_order(tree: Tree, group: ChildStatus, listed: bool = False) -> None:
+    """Refuse while the next program could not reach a process, because children start in listed order.
+
+    Raises:
+        DaemonError: a running process comes after a sibling that is not ready.
+    """
+    if group.kind == "supervisor":
+        listed = getattr(tree.spec(group.path), "order", None) == "listed"
+    unready = None
+    for child in group.children:
+        if listed and unready and any(each.pid for each in child.walk()):
+            raise DaemonError(
+                f'cannot upgrade now: "{child.path}" is listed after "{unready.path}", which is not ready',
+                hint=f"Wait for it, or stop it: nursery-sup stop {unready.path}",
+            )
+        check_order(tree, child, listed)
+        unready = unready or next((each for each in child.walk() if each.state in _UNREADY), None)
+
+
 async def replace_program(
     tree: Tree,
     options: Options,
@@ -62,21 +86,25 @@ async def replace_program(
     tasks = [child.path for child in before.walk() if _is_live_task(child)]
     try:
         for path in reversed(tasks):
-            with contextlib.suppress(StopTimedOut):
+            with contextlib.suppress(StopTimedOut, ChildNotFound):
                 await tree.stop(path)
-        with tempfile.TemporaryFile("w+", dir=None if claim.trouble else options.site.folder) as note:
+        folder = None if claim.trouble else options.site.folder
+        with tempfile.TemporaryFile("w+", dir=folder) as note, _held_back(signals) as pass_on:
+            await trio.sleep(_LAST_CALL_SECONDS)
             processes = await handover.prepare()
-            # The signals wait for the next program's handlers. Until then they would kill it.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
             try:
-                state = {"processes": processes, "claim": claim.bequeath(), "status": before.to_dict()}
-                json.dump(legacy | state, note)
+                if (now := tree.status()).state != before.state and now.state != "running":
+                    raise TreeClosed(f"the tree is {now.state}")
+                status = _with_tasks_of(before, now).to_dict()
+                json.dump(
+                    legacy | {"processes": processes, "claim": claim.bequeath(), "status": status}, note
+                )
                 note.seek(0)
                 os.set_inheritable(note.fileno(), True)
                 console.drain()
+                pass_on()
                 os.execv(sys.executable, options.command("resume", note.fileno()))
             finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
                 claim.bequeath(False)
                 handover.abort()
     except (OSError, SupervisionError) as error:
@@ -84,6 +112,40 @@ async def replace_program(
             with contextlib.suppress(SupervisionError):
                 await tree.start(path)
         raise DaemonError(f"the upgrade failed: {error}", hint="The daemon runs on as before.") from error
+
+
+@contextlib.contextmanager
+def _held_back(signals: set[signal.Signals]) -> Iterator[Callable[[], None]]:
+    """Keep signals for whichever program goes on: one that our handlers had taken would be lost in `exec`.
+
+    The function that it gives leaves them pending and blocked, until the next program has its handlers.
+    """
+    caught: list[int] = []
+    handlers = {number: signal.signal(number, lambda number, _: caught.append(number)) for number in signals}
+
+    def pass_on() -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+        while caught:
+            signal.raise_signal(caught.pop(0))
+
+    try:
+        yield pass_on
+    finally:
+        pass_on()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
+
+
+def _with_tasks_of(before: ChildStatus, now: ChildStatus) -> ChildStatus:
+    """The status now, but with the tasks that were stopped for the upgrade as they were."""
+    children = {child.name: child for child in now.children}
+    for old in before.children:
+        if _is_live_task(old):
+            children[old.name] = old
+        elif old.name in children:
+            children[old.name] = _with_tasks_of(old, children[old.name])
+    return dataclasses.replace(now, children=tuple(children.values()))
 
 
 def _is_live_task(child: ChildStatus) -> bool:
