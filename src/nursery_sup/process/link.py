@@ -54,16 +54,20 @@ class Process:
         self.refusal: tuple[str, int] | None = None
         self.request: tuple[Request, list[int]] | None = None
         self._link = link
-        self._waiters: dict[trio.CancelScope, Callable[[], object]] = {}
-
-    def until(self, condition: Callable[[], object]) -> _Until:
-        """A block that is cancelled as soon as a report makes `condition` true."""
-        return _Until(self._waiters, condition)
+        self._waiters: dict[trio.lowlevel.Task, Callable[[], object]] = {}
 
     async def wait(self, condition: Callable[[], object]) -> None:
-        if not condition():
-            with self.until(condition):
-                await trio.sleep_forever()
+        """Return once `condition` is true. It is tested now and at each `changed`."""
+        if condition():
+            return
+        task = trio.lowlevel.current_task()
+        self._waiters[task] = condition
+
+        def abort(_: object) -> trio.lowlevel.Abort:
+            del self._waiters[task]
+            return trio.lowlevel.Abort.SUCCEEDED
+
+        await trio.lowlevel.wait_task_rescheduled(abort)
 
     def signal(self, number: int, target: str) -> None:
         if not self.gone:
@@ -103,30 +107,10 @@ class Process:
         return [member.pid for member in Census(self._link.pid).members(family) if not member.dead]
 
     def changed(self) -> None:
-        for scope, condition in self._waiters.items():
-            if condition():
-                scope.cancel()
-
-
-class _Until:
-    __slots__ = ("_condition", "_scope", "_waiters")
-
-    def __init__(
-        self, waiters: dict[trio.CancelScope, Callable[[], object]], condition: Callable[[], object]
-    ) -> None:
-        self._waiters = waiters
-        self._condition = condition
-        self._scope = trio.CancelScope()
-
-    def __enter__(self) -> trio.CancelScope:
-        self._waiters[self._scope] = self._condition
-        if self._condition():
-            self._scope.cancel()
-        return self._scope.__enter__()
-
-    def __exit__(self, *exception: Any) -> bool:
-        del self._waiters[self._scope]
-        return bool(self._scope.__exit__(*exception))
+        """Wake those whose condition has come true."""
+        for task in [task for task, condition in self._waiters.items() if condition()]:
+            del self._waiters[task]
+            trio.lowlevel.reschedule(task)
 
 
 class Link:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -212,24 +212,13 @@ class Run:
         self.context.note("")
         return False
 
-    async def _unless_stopped(self, step: partial[Any]) -> bool:
+    async def _unless_stopped(self, step: Callable[[], Awaitable[object]]) -> bool:
         """Do a step of the start that may take long, and abandon it if the stop comes."""
-        outcome: object = False
-
-        async def watch(scope: trio.CancelScope) -> None:
-            await self.context.wait_stop_requested()
-            scope.cancel()
-
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(watch, nursery.cancel_scope)
-            try:
-                outcome = await step()
-            except (CannotStart, OSError) as error:
-                outcome = error  # Raised outside, where no nursery wraps it in a group.
-            nursery.cancel_scope.cancel()
-        if isinstance(outcome, Exception):
-            raise outcome
-        return bool(outcome)
+        with trio.CancelScope() as scope:
+            self.context.on_stop(scope.cancel)
+            if not self.context.stop_requested:
+                return bool(await step())
+        return False
 
     async def _spawn(self) -> None:
         spec, station = self.spec, self.station
@@ -256,19 +245,19 @@ class Run:
 
     async def _serve(self) -> None:
         """Return when the main process has ended, or the stop is asked for."""
-        process, monitors = self.process, monitors_for(self.spec)
+        process, context, monitors = self.process, self.context, monitors_for(self.spec)
         self.is_serving = True
         if not announces_readiness(monitors):
             self.declare_ready()
-        with process.until(lambda: process.exited):
-            if not monitors:
-                await self.context.wait_stop_requested()
-            else:
-                async with trio.open_nursery() as nursery:
-                    for monitor in monitors:
-                        nursery.start_soon(monitor, self)
-                    await self.context.wait_stop_requested()
-                    nursery.cancel_scope.cancel()
+        context.on_stop(process.changed)
+        if not monitors:
+            await process.wait(lambda: process.exited or context.stop_requested)
+        else:
+            async with trio.open_nursery() as nursery:
+                for monitor in monitors:
+                    nursery.start_soon(monitor, self)
+                await process.wait(lambda: process.exited or context.stop_requested)
+                nursery.cancel_scope.cancel()
         self.is_serving = False
 
     async def _wind_down(self) -> None:

@@ -11,6 +11,8 @@ import signal
 import sys
 from functools import lru_cache
 
+from . import procfs
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn, TypedDict
@@ -36,6 +38,7 @@ _NEEDS_FORK = frozenset({"nice", "rlimits", "user", "listen_pid"})
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 
+_RT_SIGACTION = {"x86_64": 13, "aarch64": 134, "riscv64": 134}
 _SETMASK, _NO_SIGNALS = int(signal.SIG_SETMASK), bytes(128)
 
 _libc = ctypes.PyDLL(None, use_errno=True)
@@ -49,6 +52,18 @@ class Refused(Exception):
 def become_subreaper() -> bool:
     _libc.prctl(_PR_SET_NAME, b"nursery-spawner", 0, 0, 0)
     return bool(_libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0) == 0)
+
+
+def reset_signals() -> None:
+    """Give every signal its default action, for children to inherit. Call this before any thread starts."""
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    # glibc leaves its two reserved signals ignored in whatever it spawns, and refuses to reset them.
+    ignored = procfs.read("/proc/self/status").partition(b"SigIgn:")[2].split()[:1]
+    rt_sigaction = _RT_SIGACTION.get(os.uname().machine) if sys.maxsize > 2**32 else None
+    for reserved in (32, 33):
+        if rt_sigaction and ignored and int(ignored[0], 16) >> (reserved - 1) & 1:
+            _libc.syscall(rt_sigaction, ctypes.c_long(reserved), bytes(64), None, ctypes.c_long(8))
 
 
 class Launcher:

@@ -62,8 +62,7 @@ def main(arguments: list[str]) -> NoReturn:
     os.chdir("/")
     # Blocked, not ignored: a signal meant for the whole service must not end the one who cleans up.
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-        signal.signal(number, signal.SIG_DFL)
+    launch.reset_signals()
     server = Server(supervisor, tree, wanted=arguments[3])
     # Orphans go to a process's first thread and children to the thread that spawned them. With the first
     # thread parked, its list of children is exactly the orphans.
