@@ -1,0 +1,103 @@
+"""The `web` command: a dashboard in front of trees that already run."""
+
+import os
+from typing import TYPE_CHECKING
+
+import click
+
+from .target import finds_a_tree, remotes, site
+
+if TYPE_CHECKING:
+    from nursery_sup.web import WebSpec
+    from nursery_sup.web.sources import Remote
+
+    from .hosts import Host
+
+
+@click.command("web")
+@click.option("--port", "-p", type=click.IntRange(0, 65535), default=9001, help="Default: 9001. 0: any.")
+@click.option("--bind", metavar="ADDRESS", default="127.0.0.1", help="Default: 127.0.0.1.")
+@click.option("--all-hosts", is_flag=True, help="Show every host from `hosts add`.")
+@click.option("--allowed-host", metavar="NAME", multiple=True, help="A name that browsers may call it by.")
+@click.option("--allowed-origin", metavar="URL", multiple=True, help="Another site that may call the API.")
+@click.option("--allow-add", is_flag=True, help="Allow `add` and `apply`, which run code.")
+@click.option("--tls-cert", type=click.Path(), help="A certificate, to serve HTTPS.")
+@click.option("--tls-key", type=click.Path(), help="Its key.")
+@finds_a_tree
+def web_command(
+    port: int,
+    bind: str,
+    all_hosts: bool,
+    allowed_host: tuple[str, ...],
+    allowed_origin: tuple[str, ...],
+    allow_add: bool,
+    tls_cert: str | None,
+    tls_key: str | None,
+) -> None:
+    """Serve a dashboard, REST and metrics for running trees.
+
+    The token is NURSERY_SUP_WEB_TOKEN. Without it, one is made up and printed in a link.
+    NURSERY_SUP_WEB_READ_TOKEN may only look. Ending this command leaves the trees running.
+    """
+    import secrets
+
+    import trio
+
+    from nursery_sup.web.spec import WebSpec, check_installed
+
+    from .hosts import all_known
+
+    check_installed()
+    chosen = os.environ.get("NURSERY_SUP_WEB_TOKEN")
+    spec = WebSpec(
+        host=bind,
+        port=port,
+        token=chosen or secrets.token_urlsafe(24),
+        read_token=os.environ.get("NURSERY_SUP_WEB_READ_TOKEN") or None,
+        allowed_hosts=allowed_host,
+        allowed_origins=allowed_origin,
+        allow_add=allow_add,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+    )
+    hosts = dict.fromkeys([*remotes(), *(all_known() if all_hosts else ())])
+    trees = _remote_trees(list(hosts)) or [_local_tree()]
+    trio.run(_serve, spec, trees, "" if chosen else f"#token={spec.token}")
+
+
+def _local_tree() -> "Remote":
+    from nursery_sup.web.sources import Remote
+
+    here = site()
+    with here.connect() as client:
+        return Remote(client.status().name, (here.socket, *here.beacons))
+
+
+def _remote_trees(hosts: "list[Host]") -> "list[Remote]":
+    from nursery_sup.control.address import Address
+    from nursery_sup.web.sources import Remote
+
+    trees: dict[str, Remote] = {}
+    for host in hosts:
+        address, name = Address.parse(host.url), host.name
+        if name == host.url:
+            name = os.path.basename(address.path) or address.authority
+        name = name.replace("/", "-")
+        while name in trees:
+            name += "+"
+        trees[name] = Remote(name, (host.url,), host.token or host._token(), host.ca_file)
+    return list(trees.values())
+
+
+async def _serve(spec: "WebSpec", trees: "list[Remote]", login: str) -> None:
+    import signal
+
+    import trio
+
+    from nursery_sup.web.listening import open_port
+    from nursery_sup.web.serving import open_site
+
+    with await open_port(spec) as port, trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        async with open_site(spec, port, trees):
+            print(f"The dashboard is at {port.url}/{login}", flush=True)
+            await anext(signals)

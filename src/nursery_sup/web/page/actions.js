@@ -1,0 +1,117 @@
+// The buttons that steer the selected child. One shows only if the token may call its operation.
+
+import { call } from "./api.js";
+import { ask, notify } from "./dialogs.js";
+import { byId, element, rebuild } from "./dom.js";
+import { hasRun, isGroup } from "./model.js";
+import { change, isStale, selection } from "./state.js";
+import { explained } from "./words.js";
+
+const SIGNALS = ["HUP", "INT", "TERM", "QUIT", "KILL", "USR1", "USR2", "STOP", "CONT", "WINCH", "reload"];
+const TARGETS = { main: "the main process", group: "its process group", all: "its whole family" };
+
+const isDown = (row) => row.state === "stopped" || row.state === "failed";
+const isJob = (row) => row.state === "scheduled" || "busy_for" in row.details;
+const confirming = (verb, note) => (tree, row, name) => {
+  const scope = isGroup(row) ? "This includes every child below it. " : "";
+  return ask(`${verb} ${name}?`, element("p", {}, scope + note), verb).then((yes) => yes && { path: row.path });
+};
+
+// `prepare` returns the call's parameters, or false to do nothing.
+const ACTIONS = [
+  {
+    label: "Run now",
+    operation: "trigger",
+    applies: isJob,
+    done: (name) => `${name} was triggered`,
+  },
+  {
+    label: "Start",
+    key: "s",
+    operation: "start",
+    applies: (row) => isDown(row) || row.state === "backoff",
+    done: (name) => `${name} has started`,
+  },
+  {
+    label: "Restart",
+    key: "r",
+    operation: "restart",
+    applies: (row) => hasRun(row) && !isJob(row),
+    prepare: confirming("Restart", "It does not count towards the restart limit."),
+    done: (name) => `${name} has restarted`,
+  },
+  {
+    label: "Stop",
+    key: "x",
+    operation: "stop",
+    applies: (row) => !isDown(row),
+    prepare: confirming("Stop", "It stays stopped until it is started."),
+    done: (name) => `${name} has stopped`,
+  },
+  {
+    label: "Signal…",
+    operation: "signal",
+    applies: (row) => row.pid !== null,
+    prepare: chooseSignal,
+    done: (name, { signal }) => `${name} was sent ${signal}`,
+  },
+  {
+    label: "Reload file…",
+    operation: "reload",
+    applies: (row) => !row.path,
+    prepare: previewReload,
+    done: (name) => `${name} has reloaded its file`,
+  },
+];
+
+const inProgress = new Set();
+const jobOf = (action, tree, row) => JSON.stringify([action.operation, tree.name, row.path]);
+const isBlocked = (action, tree, row) => isStale(tree) || inProgress.has(jobOf(action, tree, row));
+const offered = (tree, row) => (row ? ACTIONS.filter((each) => tree.can(each.operation) && each.applies(row)) : []);
+
+export function paintActions() {
+  const { tree, row } = selection();
+  const buttons = offered(tree, row).map((action) => ({ action, disabled: isBlocked(action, tree, row) }));
+  rebuild(byId("actions"), buttons, () =>
+    buttons.map(({ action, disabled }) => element("button", { disabled, onclick: () => perform(action) }, action.label)),
+  );
+}
+
+/** Performs the action that has this key, and says whether one has. */
+export function actOnKey(key) {
+  const action = ACTIONS.find((each) => each.key === key);
+  if (action) perform(action);
+  return Boolean(action);
+}
+
+async function perform(action) {
+  const { tree, row } = selection();
+  if (!offered(tree, row).includes(action) || isBlocked(action, tree, row)) return;
+  const [name, job] = [row.path || tree.name, jobOf(action, tree, row)];
+  try {
+    const params = action.prepare ? await action.prepare(tree, row, name) : { path: row.path };
+    if (!params) return;
+    inProgress.add(job);
+    change();
+    await call(tree, action.operation, params);
+    notify(action.done(name, params), "good");
+  } catch (error) {
+    notify(explained(error), "bad");
+  } finally {
+    inProgress.delete(job);
+    change();
+  }
+}
+
+async function chooseSignal(tree, row, name) {
+  const signal = element("select", {}, SIGNALS.map((each) => element("option", {}, each)));
+  const target = element("select", {}, Object.entries(TARGETS).map(([value, text]) => element("option", { value }, text)));
+  const fields = [element("label", {}, "Signal", signal), element("label", {}, "To", target)];
+  return (await ask(`Signal ${name}`, fields, "Send")) && { path: row.path, signal: signal.value, target: target.value };
+}
+
+async function previewReload(tree, row, name) {
+  const plan = Object.entries(await call(tree, "reload", { dry_run: true })).filter(([, items]) => items.length);
+  const text = plan.map(([verb, items]) => `${verb}: ${items.join(", ")}`).join("\n") || "Nothing would change.";
+  return (await ask(`Reload the file of ${name}?`, element("pre", { class: "quote" }, text), "Reload")) && {};
+}

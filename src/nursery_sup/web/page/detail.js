@@ -1,0 +1,61 @@
+// The panel of the selected child, and its tabs.
+
+import { paintActions } from "./actions.js";
+import { byId, element, setText } from "./dom.js";
+import { openLogs } from "./logs.js";
+import { openOverview } from "./overview.js";
+import { openRuns } from "./runs.js";
+import { openStack } from "./stack.js";
+import { change, isStale, selection, state } from "./state.js";
+
+// Each fills the panel, stops its requests when the signal is aborted, and returns a function that paints a row.
+export const TABS = { overview: openOverview, logs: openLogs, runs: openRuns, stack: openStack };
+
+const panel = byId("panel");
+const names = Object.keys(TABS);
+const buttons = names.map((tab) =>
+  element("button", { role: "tab", onclick: () => change({ tab }) }, tab[0].toUpperCase() + tab.slice(1)),
+);
+let open = null;
+
+byId("tabs").append(...buttons);
+byId("tabs").addEventListener("keydown", (event) => {
+  const step = { ArrowRight: 1, ArrowLeft: names.length - 1 }[event.key];
+  if (!step) return;
+  event.stopPropagation();
+  const next = (names.indexOf(state.tab) + step) % names.length;
+  buttons[next].focus();
+  change({ tab: names[next] });
+});
+byId("back").addEventListener("click", () => change({ opened: false }));
+
+export function paintDetail() {
+  const { tree, path, row } = selection();
+  byId("app").classList.toggle("opened", state.opened);
+  const host = state.trees.size > 1 && path ? `${tree?.name}: ` : "";
+  setText(byId("name"), host + (path || (tree?.name ?? "")));
+  const stale = tree && isStale(tree);
+  byId("state").hidden = !row;
+  byId("state").dataset.state = stale ? "stale" : row?.state;
+  setText(byId("state"), `${stale ? "was " : ""}${row?.state}`);
+  buttons.forEach((button, index) => {
+    button.ariaSelected = names[index] === state.tab;
+    button.tabIndex = names[index] === state.tab ? 0 : -1;
+  });
+  paintActions();
+
+  const key = JSON.stringify([state.selected, state.tab, Boolean(row), Boolean(tree?.heard)]);
+  if (open?.key !== key) {
+    closeDetail();
+    const closing = new AbortController();
+    open = { key, closing, paint: row && TABS[state.tab](panel, tree, path, closing.signal) };
+    if (!row) panel.append(element("p", { class: "empty" }, tree?.heard ? "This child is gone." : "Nothing is known yet."));
+  }
+  open.paint?.(row);
+}
+
+export function closeDetail() {
+  open?.closing.abort();
+  open = null;
+  panel.replaceChildren();
+}

@@ -1,0 +1,56 @@
+// Keeps the page connected to the server's stream of changes, and fills in the past from history.
+
+import { call, pause, stream } from "./api.js";
+import { Tree } from "./model.js";
+import { change, now, state } from "./state.js";
+
+const RETRY_MS = [250, 1000, 2000, 4000];
+
+/** Returns when `signal` is aborted. It throws only if the token is refused. */
+export async function stayConnected(signal) {
+  for (let failures = 0; !signal.aborted; failures++) {
+    try {
+      for await (const [name, data] of stream("live", null, signal)) {
+        failures = 0;
+        if (name === "begin") begin(data);
+        else if (name === "update") update(data);
+      }
+    } catch (error) {
+      if (error.status === 401 || error.status === 403) throw error;
+    }
+    if (signal.aborted) return;
+    change({ link: "lost" });
+    await pause(RETRY_MS[failures] ?? RETRY_MS.at(-1), signal);
+  }
+}
+
+function begin({ trees: names, access, now: time }) {
+  const trees = new Map(names.map((name) => [name, state.trees.get(name) ?? new Tree(name)]));
+  for (const tree of trees.values()) tree.hasHistory = null;
+  const selected = trees.has(state.selected.tree) ? state.selected : { tree: names[0], path: "" };
+  change({ trees, access, selected, link: "live", skew: time - Date.now() / 1000 });
+}
+
+function update(data) {
+  const tree = state.trees.get(data.tree);
+  tree.update(data);
+  if (data.error) tree.hasHistory = null;
+  else if (data.rows && tree.hasHistory === null) recall(tree);
+  change();
+}
+
+/** Adds the runs and cascades that the tree's history has for the time shown, if it keeps one. */
+export async function recall(tree) {
+  tree.hasHistory ??= false;
+  const since = now() - state.span;
+  try {
+    const runs = await call(tree, "history", { what: "runs", since, limit: 2000 });
+    const events = await call(tree, "history", { what: "events", since, grep: " sibling", limit: 300 });
+    for (const run of runs) tree.addRun(run);
+    for (const event of events) tree.addCascade(event);
+    tree.hasHistory = true;
+    change();
+  } catch {
+    // The timeline still has the events that the server holds.
+  }
+}

@@ -1,0 +1,109 @@
+"""Each operation of a tree as `/api/NAME`. Nothing here names an operation: the table decides."""
+
+import contextlib
+import functools
+import json
+from typing import Any, NoReturn
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from nursery_sup.control.errors import Forbidden, InvalidParams, InvalidRequest, MethodNotFound, ParseError
+from nursery_sup.control.session import MAX_NESTING
+from nursery_sup.control.table import Access
+from nursery_sup.tree.errors import suggestion
+
+from .answers import answer, refusal
+from .guard import access_of
+from .mirror import Mirror
+from .sources import Data
+from .streaming import Streams
+
+_ALLOWED = {"read": ("read",), "write": ("read", "write"), "code": ("read", "write", "code")}
+_KINDS = {bool: {"boolean"}, int: {"integer", "number"}, float: {"number"}, dict: {"object"}}
+_EXAMPLE = 'Send a JSON object, such as {"path": "web"}.'
+
+
+def permitted(table: Data, access: Access) -> list[Data]:
+    """The methods of an OpenRPC document that a caller with this access may call."""
+    return [method for method in table["methods"] if method["x-access"] in _ALLOWED[access]]
+
+
+async def perform(request: Request, mirror: Mirror, streams: Streams) -> Response:
+    """Answer a request for an operation. Its parameters are in the query, in a JSON body, or in both."""
+    name = request.path_params["operation"]
+    method = _find(await mirror.table.recent(), name, access_of(request))
+    if method["x-access"] != "read" and request.method != "POST":
+        return refusal(405, "InvalidRequest", f"{name} changes the tree", "Use POST.", {"Allow": "POST"})
+    params = _from_query(request, method) | _from_body(await request.body())
+    if "x-notifies" in method:
+        return streams.respond(method["x-notifies"], functools.partial(mirror.source.stream, name, params))
+    return answer(await mirror.source.call(name, params))
+
+
+def _find(table: Data, name: str, access: Access) -> Data:
+    allowed = {method["name"]: method for method in permitted(table, access)}
+    if name in allowed:
+        return allowed[name]
+    if not any(method["name"] == name for method in table["methods"]):
+        hint = f"{suggestion(name[:80], allowed)} /api/openapi.json describes every operation."
+        raise MethodNotFound(f'no operation is named "{name[:80]}"', hint=hint)
+    if access == "read":
+        raise Forbidden(f"{name}: this token may only read", hint="Use the full token.")
+    raise Forbidden(
+        f"{name}: it runs code that the caller chooses, which this server does not allow",
+        hint="Turn on allow_add in its options.",
+    )
+
+
+def _from_query(request: Request, method: Data) -> Data:
+    schemas = {param["name"]: param["schema"] for param in method["params"]}
+    params: Data = {}
+    for name in request.query_params:
+        schema, texts = schemas.get(name, {}), request.query_params.getlist(name)
+        options = {option.get("type"): option for option in schema.get("anyOf", [schema])}
+        if "array" in options and (len(texts) > 1 or set(options) <= {"array", "null"}):
+            params[name] = [_from_text(text, options["array"]["items"]) for text in texts]
+        elif len(texts) > 1:
+            raise InvalidParams(f'{method["name"]}: "{name[:80]}" is given twice', hint="Give it once.")
+        else:
+            params[name] = _from_text(texts[0], schema)
+    return params
+
+
+def _from_text(text: str, schema: Data) -> object:
+    """A query has only text. It is read as JSON where the parameter can take the result."""
+    options = schema.get("anyOf", [schema])
+    with contextlib.suppress(ParseError, InvalidRequest):
+        value = _parse(text)
+        if _KINDS.get(type(value), set()) & {option.get("type") for option in options}:
+            return value
+    return text
+
+
+def _from_body(body: bytes) -> Data:
+    params = _parse(body) if body.strip() else {}
+    if not isinstance(params, dict):
+        raise InvalidRequest("the body is not an object", hint=_EXAMPLE)
+    return params
+
+
+def _parse(text: str | bytes) -> Any:
+    too_deep = InvalidRequest(f"the body is nested more than {MAX_NESTING} deep", hint="Flatten it.")
+    try:
+        parsed = json.loads(text, parse_constant=_refuse_constant)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise ParseError(f"the body is not JSON: {error}", hint=_EXAMPLE) from None
+    level = [parsed]
+    for _ in range(MAX_NESTING + 1):
+        containers = [each for each in level if type(each) in (list, dict)]
+        if not containers:
+            return parsed
+        level = [item for each in containers for item in (each.values() if type(each) is dict else each)]
+    raise too_deep
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON value")

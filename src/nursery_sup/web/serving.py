@@ -1,0 +1,40 @@
+"""Puts the server together, for a tree in this process or for trees elsewhere."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+import trio
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
+
+from .connections import Connections
+from .guard import Guard
+from .listening import Port
+from .mirror import Mirror
+from .routes import make_app
+from .sources import Source
+from .spec import WebSpec
+from .streaming import Streams
+
+
+@contextlib.asynccontextmanager
+async def open_site(spec: WebSpec, port: Port, sources: Sequence[Source]) -> AsyncIterator[None]:
+    """Serve for the length of the block. Answers that are on their way then get half a second."""
+    mirrors = {source.name: Mirror(source) for source in sources}
+    closing = trio.Event()
+    # Streams never end by themselves, so they get only half the connections.
+    app: ASGIApp = Guard(make_app(mirrors, Streams(spec.max_connections // 2, closing)), spec)
+    if origins := [origin.lower().rstrip("/") for origin in spec.allowed_origins]:
+        headers = ["Authorization", "X-API-Key"]
+        app = CORSMiddleware(app, allow_origins=origins, allow_methods=["GET", "POST"], allow_headers=headers)
+    async with trio.open_nursery() as nursery:
+        connections = Connections(app, nursery, port.tls, spec.max_connections)
+        for mirror in mirrors.values():
+            nursery.start_soon(mirror.follow)
+        for listener in port.listeners:
+            nursery.start_soon(connections.accept, listener)
+        yield
+        closing.set()
+        with trio.move_on_after(0.5):
+            await connections.wait_idle()
+        nursery.cancel_scope.cancel()
