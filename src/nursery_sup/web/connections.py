@@ -110,8 +110,10 @@ class _Connection:
         self._app = app
 
     async def close_when_cancelled(self) -> None:
-        with self.stream.socket:
+        try:
             await trio.sleep_forever()
+        finally:
+            self.stream.socket.close()  # This wakes a shielded send; leaving a `with` block would not.
 
     async def answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -47,6 +47,8 @@ def _find(table: Data, name: str, access: Access) -> Data:
         return allowed[name]
     if not any(method["name"] == name for method in table["methods"]):
         hint = f"{suggestion(name[:80], allowed)} /api/openapi.json describes every operation."
+        if permitted(table, "read") == table["methods"]:
+            hint += " This server's own token for the tree may only read."
         raise MethodNotFound(f'no operation is named "{name[:80]}"', hint=hint)
     if access == "read":
         raise Forbidden(f"{name}: this token may only read", hint="Use the full token.")

@@ -2,7 +2,7 @@
 
 import { element } from "./dom.js";
 
-const MOST_PIPS = 8;
+const MOST_PIPS = 6;
 
 export function limitMeter({ limit, limit_used: used, limit_within: within }) {
   if (limit === null) return element("span", { class: "limit" }, "no limit");

@@ -1,18 +1,16 @@
 // The output of a child, or of all below a group: followed, searched and coloured.
 
-import { styled, withoutEscapes } from "./ansi.js";
 import { call } from "./api.js";
 import { element, setText } from "./dom.js";
+import { prepare, render } from "./line.js";
 import { isGroup, isWithin } from "./model.js";
 import { tail } from "./tail.js";
-import { clock, explained, moment, seconds } from "./words.js";
+import { explained } from "./words.js";
 
 const HELD = 5000;
 const SHOWN = 500;
-const LONGEST_LINE = 2000;
 // Wrapped text is slow to lay out, so long lines are fewer.
 const SHOWN_CHARACTERS = 100_000;
-const MOST_PIECES = 100;
 const PAINT_MS = 150;
 
 export function openLogs(panel, tree, path, signal) {
@@ -89,42 +87,10 @@ export function openLogs(panel, tree, path, signal) {
   });
 }
 
-function prepare(line) {
-  if (line.remark) return line;
-  // A progress bar writes over itself; a terminal would be left showing its last state.
-  const last = line.text.replace(/\r$/, "").split("\r").at(-1);
-  const text = last.length > LONGEST_LINE ? `${last.slice(0, LONGEST_LINE)}…` : last;
-  return { ...line, text, plain: withoutEscapes(text).toLowerCase() };
-}
-
 function lastThatFit(lines) {
   let first = lines.length;
   for (let room = SHOWN_CHARACTERS; first && room > 0 && lines.length - first < SHOWN; ) {
     room -= lines[--first].text?.length ?? 0;
   }
   return lines.slice(first);
-}
-
-function render(line, top, wanted) {
-  if (line.remark) return element("div", { class: "remark" }, line.remark);
-  let pieces = styled(line.text);
-  if (pieces.length > MOST_PIECES) pieces = [{ text: withoutEscapes(line.text), style: {} }];
-  const time = seconds(line.time);
-  return element(
-    "div",
-    { class: line.stream === "stderr" && "stderr" },
-    element("time", { title: moment(time) }, `${clock(time)} `),
-    line.path !== top && element("span", { class: "writer" }, `${line.path.slice(top ? top.length + 1 : 0)} `),
-    pieces.map(({ text, style }) => {
-      const span = element("span", {}, highlighted(text, wanted));
-      Object.assign(span.style, style);
-      return span;
-    }),
-  );
-}
-
-function highlighted(text, wanted) {
-  if (!wanted) return text;
-  const pattern = new RegExp(`(${wanted.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i");
-  return text.split(pattern).map((part, index) => (index % 2 && index < 20 ? element("mark", {}, part) : part));
 }

@@ -1,23 +1,36 @@
-// The first tab: why the child is as it is, its facts, and its usage.
+// The first tab: why the child is as it is, its facts, its usage and its last words.
 
 import { call, pause } from "./api.js";
 import { usageCharts } from "./charts.js";
 import { element, rebuild, setText } from "./dom.js";
 import { limitMeter } from "./limit.js";
+import { prepare, render } from "./line.js";
 import { isGroup } from "./model.js";
 import { knownUntil } from "./state.js";
 import { duration, moment, seconds, spaced } from "./words.js";
 
 // Holding an arrow key down should not ask about every child on the way.
 const SETTLE_MS = 80;
-const WHY_MS = 1000;
+const ASK_MS = 1000;
+const LAST_LINES = 6;
 
 export function openOverview(panel, tree, path, signal) {
   const why = element("pre", { class: "quote", id: "why" }, " ");
   const facts = element("dl", { class: "facts" });
   const charts = usageCharts(tree, path, signal);
-  panel.append(element("div", { class: "sheet" }, element("div", {}, element("h3", {}, "Why"), why), facts, charts.nodes));
-  followWhy(why, tree, path, signal);
+  const output = element("div", { class: "log quote" });
+  const [causes, words] = [titled("Why", why), titled("Last output", output)];
+  words.hidden = true;
+  panel.append(element("div", { class: "sheet" }, causes, facts, charts.nodes, words));
+
+  repeat(signal, async () => setText(why, await call(tree, "why", { path }, signal)));
+  if (!isGroup(tree.rows.get(path))) {
+    repeat(signal, async () => {
+      const lines = await call(tree, "logs", { path, lines: LAST_LINES }, signal);
+      words.hidden = !lines.length;
+      rebuild(output, lines, () => lines.map((line) => render(prepare(line), path, "")));
+    });
+  }
   return (row) => {
     const entries = factsOf(row, knownUntil(tree)).filter(([, value]) => value != null && value !== false);
     rebuild(facts, [entries, row.limit_used], () => entries.map(fact));
@@ -25,10 +38,13 @@ export function openOverview(panel, tree, path, signal) {
   };
 }
 
-async function followWhy(node, tree, path, signal) {
-  for (await pause(SETTLE_MS, signal); !signal.aborted; await pause(WHY_MS, signal)) {
-    // The banner tells of a lost connection, and the last explanation is better than none.
-    await call(tree, "why", { path }, signal).then((text) => setText(node, text), () => {});
+const titled = (title, content) => element("div", {}, element("h3", {}, title), content);
+
+async function repeat(signal, ask) {
+  for (await pause(SETTLE_MS, signal); !signal.aborted; await pause(ASK_MS, signal)) {
+    // The banner tells of a lost connection, and the last answer is better than none.
+    const error = await ask().catch((failure) => failure);
+    if (error?.type === "NotSupported") return;
   }
 }
 

@@ -23,6 +23,7 @@ export async function tail(tree, path, writers, signal, take) {
 
   for (await pause(80, signal); !signal.aborted; await pause(AGAIN_MS, signal)) {
     let [room, until] = [FLOOD + writers, performance.now() + 1000];
+    let cause = "it ended";
     try {
       for await (const [name, item] of stream(urlOf(tree, "open_logs"), params, signal)) {
         if (name !== "log") continue;
@@ -36,7 +37,8 @@ export async function tail(tree, path, writers, signal, take) {
       }
     } catch (error) {
       if (error.type === "NotSupported") throw error;
+      cause = error.message;
     }
-    remark = room < 0 ? "The output is too fast to show whole: lines were skipped" : "Reconnected: lines may be missing";
+    remark = room < 0 ? "Lines were skipped: they come too fast" : `Lines may be missing: the stream broke (${cause})`;
   }
 }
