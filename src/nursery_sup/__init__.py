@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from .tree.status import Changes, ChildStatus, Exit
     from .tree.task import TaskSpec, ValueOf
     from .tree.watch import Watch
+    from .web import WebSpec
 
 __all__ = [
     "Alert",
@@ -95,6 +96,7 @@ __all__ = [
     "UptimeProbe",
     "ValueOf",
     "Watch",
+    "WebSpec",
     "current_path",
     "current_tree",
     "main",
@@ -152,6 +154,7 @@ _HOMES = {
     "tree.status": ("Changes", "ChildStatus", "Exit"),
     "tree.task": ("TaskSpec", "ValueOf"),
     "tree.watch": ("Watch",),
+    "web": ("WebSpec",),
 }
 
 if not TYPE_CHECKING:

@@ -62,7 +62,7 @@ def test_status_loads_nothing_heavy_and_the_daemon_never_loads_rich(project):
     assert not {"trio", "rich", "attrs", "yaml", "psutil", "ssl"} & set(imports)
     project.run("start", "job")
     assert "trio" in project.read("loaded").split()
-    assert not {"rich", "sqlite3"} & set(project.read("loaded").split())
+    assert "rich" not in project.read("loaded").split()
 
 
 def test_errors_have_a_code_a_hint_and_an_exit_code(project):

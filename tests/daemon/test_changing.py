@@ -134,10 +134,10 @@ def test_children_die_with_an_upgraded_daemon(project):
 
 
 @pytest.mark.parametrize(
-    ("order", "command", "code"),
-    [("listed", "stop db", 0), ("parallel", "signal db KILL", 0), ("listed", "signal db KILL", 1)],
+    ("order", "command"),
+    [("listed", "stop db"), ("parallel", "signal db KILL"), ("listed", "signal db KILL")],
 )
-def test_upgrade_keeps_a_process_whose_dependency_is_down_or_else_is_refused(project, order, command, code):
+def test_upgrade_keeps_a_process_whose_dependency_is_down(project, order, command):
     project.up(f"""
         order: {order}
         children:
@@ -149,7 +149,7 @@ def test_upgrade_keeps_a_process_whose_dependency_is_down_or_else_is_refused(pro
     """)
     project.run(*command.split())
     before = project.pids()["web"]
-    project.run("upgrade", code=code)
+    project.run("upgrade")
     assert project.pids() == {"db": None, "web": before}
 
 

@@ -8,8 +8,8 @@ import sqlite3
 import pytest
 from daemon.project import SLEEPERS, eventually, is_alive
 
-from nursery_sup.daemon.errors import DaemonError
-from nursery_sup.daemon.store import Store
+from nursery_sup import StorageError
+from nursery_sup.history.store import Store
 
 
 def test_start_needs_no_file_and_is_remembered_after_sigkill_until_removed(project):
@@ -97,7 +97,7 @@ async def test_a_newer_store_is_refused_and_left_as_it_is(tmp_path):
         assert database.execute("PRAGMA journal_mode").fetchone() == ("wal",)
         database.execute("PRAGMA user_version = 99")
     before = path.read_bytes()
-    with pytest.raises(DaemonError, match="newer nursery-sup"):
+    with pytest.raises(StorageError, match="newer nursery-sup"):
         Store(str(path))
     assert path.read_bytes() == before
 
@@ -105,7 +105,7 @@ async def test_a_newer_store_is_refused_and_left_as_it_is(tmp_path):
 async def test_a_damaged_store_is_set_aside(tmp_path, caplog):
     (path := tmp_path / "state.sqlite").write_bytes(b"not a database" * 100)
     await Store(str(path)).commit({("child", "a"): 1})
-    [aside] = tmp_path.glob("*.damaged-*")
+    [aside] = tmp_path.glob("*.damaged")
     assert aside.read_bytes() == b"not a database" * 100
     assert aside.name in caplog.text
     assert Store(str(path)).all("child") == Store(str(path), durable=False).all("child") == {"a": 1}

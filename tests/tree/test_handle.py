@@ -227,3 +227,10 @@ async def test_a_resumed_tree_goes_on_where_an_earlier_one_was(lab, autojump_clo
         assert "ConnectionError" in tree.why("broken")
         with pytest.raises(ns.NotSupported):
             tree.resume(before)
+
+
+async def test_rolling_restarts_that_overlap_take_turns(lab, autojump_clock):
+    async with open_tree(root(lab.task("web", start_time=1))) as tree, trio.open_nursery() as nursery:
+        for _ in range(2):
+            nursery.start_soon(partial(tree.restart, "web", rolling=True))
+    assert lab.take() == ["start web", *["start web", "stop web"] * 2, "stop web"]

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import random
+from datetime import UTC, datetime
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ import trio
 import trio.testing
 
 import nursery_sup as ns
+from nursery_sup.schedule.clock import wall
 
 SEEDS = int(os.environ.get("NURSERY_SUP_SEEDS", "400"))
 
@@ -74,6 +76,16 @@ class World:
         ready = pick([None, "task_status", "task_status", "task_status", "exit"])
         values = [ns.ValueOf(other) for other in reachable if chance() < 0.08]
         options |= {"stop_timeout": pick([0, 0, 2]), "start_timeout": pick([60, 60, 60, 2])}
+        if chance() < 0.12:
+            overlap, action = pick(["skip", "queue", "replace"]), pick(["run", "run", "restart"])
+            times = (
+                {"every": pick([0.5, 4])}
+                if chance() < 0.7
+                else {"at": datetime.fromtimestamp(wall() + 3, UTC)}
+            )
+            options["schedule"] = ns.Schedule(
+                **times, overlap=overlap, action=action, timeout=pick([None, 2])
+            )
         return ns.TaskSpec(
             name, self.work, *values, ready=ready, kwargs={"one_shot": ready == "exit"}, **options
         )
@@ -109,6 +121,7 @@ class World:
             lambda: tree.restart(path, rolling=self.rolling),
             lambda: tree.remove(path),
             lambda: tree.crash(path),
+            lambda: tree.trigger(path),
             lambda: tree.scale(path, pick([0, 1, 3])),
             lambda: tree.add(self.spec(pick(["a2", "b2", "x"]), 1, ["a2", "c2"], False), parent=path),
             lambda: tree.add(self.spec("y", 1, [], False), unique=True),
@@ -135,7 +148,9 @@ class World:
         for each in tree.status().walk():
             if each.kind == "task" and (each.state == "running") != bool(self.alive.get(each.path)):
                 self.faults.append(f"{each.path} is {each.state}, with {self.alive.get(each.path)} runs")
-            if each.state not in ("running", "stopped", "failed") and not each.details.get("blocked"):
+            if each.state not in ("running", "scheduled", "stopped", "failed") and not each.details.get(
+                "blocked"
+            ):
                 self.faults.append(f"{each.path} stays {each.state}: {tree.why(each.path)}\n{tree}")
 
     def check_stop_order(self, tree, before):
@@ -168,12 +183,17 @@ class World:
                         async with trio.open_nursery() as calls:
                             for _ in range(12):
                                 calls.start_soon(self.call, tree)
+                        for each in tree.status().walk():
+                            with contextlib.suppress(ns.SupervisionError):
+                                await tree.capability(each.path, "schedule").enable(False)
                         await trio.sleep(200)
                         self.check_at_rest(tree)
                         before, self.stops = tree.status(), []
                         specs = {each.path: tree.spec(each.path) for each in before.walk()}
                         self.orders = {path: getattr(spec, "order", None) for path, spec in specs.items()}
-                        if any(spec.kind == "supervisor" and spec.stop_timeout for spec in specs.values()):
+                        if self.restless() or any(
+                            spec.kind == "supervisor" and spec.stop_timeout for spec in specs.values()
+                        ):
                             before = None  # A supervisor's stop_timeout overrides order.
         if trio.current_time() >= 1000 and self.last_start < 960:
             self.faults.append("the tree hung")

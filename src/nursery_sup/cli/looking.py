@@ -1,5 +1,6 @@
 """Commands that ask once: status, list, why, stack and daemons."""
 
+import contextlib
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nursery_sup.control.errors import to_wire
+from nursery_sup.daemon.errors import NotRunning
 from nursery_sup.daemon.palette import tame
 from nursery_sup.daemon.site import Site
 from nursery_sup.tree.errors import SupervisionError
@@ -30,10 +32,6 @@ def _statuses(client: "Client", patterns: Sequence[str]) -> list[rows.Status]:
     return [client.call("status", path=path) for path in resolve(client, patterns or [""])]
 
 
-def _can_draw() -> bool:
-    return sys.stdout.isatty() and sys.stdout.encoding.lower().startswith("utf")
-
-
 @click.command("status")
 @click.argument("paths", nargs=-1, shell_complete=complete_path)
 @click.option("--all-hosts", "-A", is_flag=True, help="Show every host from `hosts add`.")
@@ -52,7 +50,7 @@ def status_command(paths: tuple[str, ...], all_hosts: bool, check: bool) -> None
         with connect(_ANSWER_SECONDS) as client:
             found = _statuses(client, paths)
         if not print_data(found if len(paths) > 1 or any(map(is_glob, paths)) else found[0]):
-            drawn = _can_draw()
+            drawn = rows.can_draw()
             tops = [top | {"name": top["path"] or top["name"]} for top in found]
             print_table(rows.HEADINGS, [row for top in tops for row in rows.tree_rows(top, drawn=drawn)])
     if check and not all(rows.is_settled(child) for top in found for child in rows.walk(top)):
@@ -81,7 +79,7 @@ def _show_hosts(hosts: "list[Host]", paths: Sequence[str]) -> list[rows.Status]:
             continue
         for top in answer:
             data.append({"host": host.name, "status": top, "error": None})
-            if _can_draw():
+            if rows.can_draw():
                 table += rows.tree_rows(top | {"name": f"{host.name}:{top['path']}".rstrip(":")}, drawn=True)
             else:
                 table += [rows.row(f"{host.name}:{each['path'] or '/'}", each) for each in rows.walk(top)]
@@ -108,9 +106,34 @@ def list_command(paths: tuple[str, ...]) -> None:
 def _explain(method: str, patterns: Sequence[str]) -> None:
     with connect(_ANSWER_SECONDS) as client:
         answers = [
-            {"path": path, method: client.call(method, path=path)}
+            {"path": path, method: _why(client, path) if method == "why" else client.call(method, path=path)}
             for path in resolve(client, patterns or [""])
         ]
+    _print_answers(method, patterns, answers)
+
+
+def _why(client: "Client", path: str) -> str:
+    """The tree's own answer and, if that reaches no further back than its first run, the history's."""
+    answer: str = client.call("why", path=path)
+    with contextlib.suppress(SupervisionError):
+        status = client.call("status", path=path)
+        if status["last_exit"] is None and not rows.is_group(status):
+            from .history import earlier_runs
+
+            if lines := earlier_runs(path):
+                return "\n".join([answer, "before this tree started:", *lines])
+    return answer
+
+
+def _why_from_history(patterns: Sequence[str]) -> list[dict[str, Any]]:
+    from .history import earlier_runs
+
+    found = [(path, earlier_runs(path, 3 if path else 10)) for path in patterns or [""]]
+    head = "the daemon is not running; the last runs were:"
+    return [{"path": path, "why": "\n".join([head, *lines])} for path, lines in found if lines]
+
+
+def _print_answers(method: str, patterns: Sequence[str], answers: list[dict[str, Any]]) -> None:
     if not print_data(answers if len(patterns) > 1 or any(map(is_glob, patterns)) else answers[0]):
         print(
             "\n\n".join("\n".join(tame(line, False) for line in each[method].split("\n")) for each in answers)
@@ -123,7 +146,12 @@ def _explain(method: str, patterns: Sequence[str]) -> None:
 @finds_a_tree
 def why_command(paths: tuple[str, ...]) -> None:
     """Explain a child's state as a chain of causes."""
-    _explain("why", paths)
+    try:
+        _explain("why", paths)
+    except NotRunning:
+        if not (answers := _why_from_history(paths)):
+            raise
+        _print_answers("why", paths, answers)
 
 
 @click.command("stack")

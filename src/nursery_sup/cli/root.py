@@ -31,8 +31,10 @@ COMMANDS = {
         "top": "top",
         "logs": "streams",
         "events": "streams",
+        "history": "history",
         "why": "looking",
         "stack": "looking",
+        "web": "web",
     },
     "Steer": {
         "start": "steering",
@@ -43,6 +45,7 @@ COMMANDS = {
         "signal": "steering",
         "attach": "attach",
         "policy": "policy",
+        "schedule": "schedule",
     },
     "Find trees": {"daemons": "looking", "hosts": "hosts"},
 }

@@ -1,5 +1,6 @@
 """A status, as it comes over the wire, turned into rows and sentences."""
 
+import sys
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -32,6 +33,14 @@ def leaves(status: Status) -> list[Status]:
 
 def seconds_until(moment: str) -> float:
     return datetime.fromisoformat(moment).timestamp() - time.time()
+
+
+def local_time(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%F %T.%f}"[:-3]
+
+
+def can_draw() -> bool:
+    return sys.stdout.isatty() and sys.stdout.encoding.lower().startswith("utf")
 
 
 def state(status: Status) -> Cell:

@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import click
 
@@ -19,7 +19,9 @@ from .root import report
 from .target import connect, finds_a_tree, noted, remotes, site
 from .waiting import confirm_started
 
-_takes_paths = click.argument("paths", nargs=-1, required=True, shell_complete=complete_path)
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+takes_paths = click.argument("paths", nargs=-1, required=True, shell_complete=complete_path)
 
 
 def _act(method: str, patterns: Sequence[str], done: str = "", **params: object) -> None:
@@ -51,10 +53,12 @@ def _tell(paths: Sequence[str], outcomes: list[Any], done: str, *, single: bool)
 def _state_of(status: rows.Status) -> str:
     if status["kind"] == "replicas" and status["state"] == "running":
         return f"{len(status['children'])} running"
+    if status["state"] == "scheduled" and status["next_start"]:
+        return f"scheduled for {rows.local_time(status['next_start'])[:19]}"
     return f"{status['state']} (pid {status['pid']})" if status["pid"] else str(status["state"])
 
 
-class _Start(click.Command):
+class TakesCommand(click.Command):
     """Keeps what follows `--` apart, which click would mix with the paths."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -63,26 +67,41 @@ class _Start(click.Command):
             args, ctx.meta["command"] = args[:cut], args[cut + 1 :]
         return super().parse_args(ctx, args)
 
+
+class _Start(TakesCommand):
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return ["[OPTIONS]", "PATHS...", "|", "NAME -- COMMAND..."]
 
 
+def describes_a_child(command: _F) -> _F:
+    """Add the options of a child that a command adds."""
+    for option in (
+        click.option("--log", type=click.Path(), help="A file for its output."),
+        click.option("--policy", metavar="NAME", help="A restart policy."),
+        click.option(
+            "--env",
+            "-e",
+            multiple=True,
+            metavar="NAME[=VALUE]",
+            help="A variable; alone, with its value here.",
+        ),
+        click.option("--cwd", type=click.Path(), help="The new child's folder. Default: this one."),
+    ):
+        command = option(command)
+    return command
+
+
 @click.command("start", cls=_Start)
-@_takes_paths
-@click.option("--cwd", type=click.Path(), help="The new child's folder. Default: this one.")
-@click.option(
-    "--env", "-e", multiple=True, metavar="NAME[=VALUE]", help="A variable; alone, with its value here."
-)
+@takes_paths
 @click.option(
     "--restart",
     type=click.Choice(["permanent", "transient", "temporary", "never"]),
     metavar="TYPE",
     help="permanent (default), transient, temporary or never.",
 )
-@click.option("--policy", metavar="NAME", help="A restart policy.")
 @click.option("--replicas", type=click.IntRange(0), metavar="COUNT", help="How many copies to run.")
 @click.option("--ready-port", type=int, metavar="PORT", help="It is ready when this port is open.")
-@click.option("--log", type=click.Path(), help="A file for its output.")
+@describes_a_child
 @has_formats
 @finds_a_tree
 def start_command(paths: tuple[str, ...], **options: Any) -> None:
@@ -91,14 +110,19 @@ def start_command(paths: tuple[str, ...], **options: Any) -> None:
     A new child needs no file, starts the daemon if there is none, and is remembered until it is removed.
     It gets this shell's folder and PATH. GROUP/NAME puts it in a group.
     """
-    options = {key: value for key, value in options.items() if value not in (None, ())}
-    if (command := noted("command")) is None:
-        if options:
-            raise click.UsageError(
-                f"--{next(iter(options)).replace('_', '-')} is for a new child: NAME -- COMMAND"
-            )
+    given = [key for key, value in options.items() if value not in (None, ())]
+    if noted("command") is not None:
+        add_child(paths, options)
+    elif given:
+        raise click.UsageError(f"--{given[0].replace('_', '-')} is for a new child: NAME -- COMMAND")
+    else:
         _act("start", paths)
-        return
+
+
+def add_child(paths: Sequence[str], options: dict[str, Any]) -> None:
+    """Add the command that follows `--`, starting the daemon if there is none."""
+    options = {key: value for key, value in options.items() if value not in (None, ())}
+    command = noted("command")
     if len(paths) != 1 or not command:
         raise click.UsageError("Give one name, then --, then the command.")
     parent, _, name = paths[0].rpartition("/")
@@ -135,7 +159,7 @@ def _options_of_new_child(options: dict[str, Any], *, local: bool) -> dict[str, 
 
 
 @click.command("stop")
-@_takes_paths
+@takes_paths
 @has_formats
 @finds_a_tree
 def stop_command(paths: tuple[str, ...]) -> None:
@@ -144,7 +168,7 @@ def stop_command(paths: tuple[str, ...]) -> None:
 
 
 @click.command("restart")
-@_takes_paths
+@takes_paths
 @click.option("--rolling", is_flag=True, help="Have each new run ready before its old one stops.")
 @has_formats
 @finds_a_tree
@@ -154,7 +178,7 @@ def restart_command(paths: tuple[str, ...], rolling: bool) -> None:
 
 
 @click.command("remove")
-@_takes_paths
+@takes_paths
 @has_formats
 @finds_a_tree
 def remove_command(paths: tuple[str, ...]) -> None:

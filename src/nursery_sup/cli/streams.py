@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,12 +10,13 @@ from nursery_sup.control.errors import Disconnected
 from nursery_sup.daemon.palette import paint, prefix, tame, wants_colour
 
 from . import rows
+from .history import Moment, recall_rows
 from .output import has_formats, print_data
 from .paths import complete_path, resolve
 from .target import connect, finds_a_tree
 
 if TYPE_CHECKING:
-    from nursery_sup.control.client import Client
+    pass
 
 _EVENT_COLOURS = dict.fromkeys(("crashed", "start_failed", "failed", "gave_up", "stuck"), "31") | {
     "ready": "32",
@@ -27,10 +27,6 @@ _EVENT_COLOURS = dict.fromkeys(("crashed", "start_failed", "failed", "gave_up", 
 _RECENT_EVENTS = 1000
 
 
-def _local_time(moment: str) -> str:
-    return f"{datetime.fromisoformat(moment).astimezone():%F %T.%f}"[:-3]
-
-
 def _is_upgrade(error: Disconnected) -> bool:
     return "upgraded" in error.message
 
@@ -38,18 +34,18 @@ def _is_upgrade(error: Disconnected) -> bool:
 class _LinePrinter:
     """Prints lines behind their paths, unless they are all of one child."""
 
-    def __init__(self, client: "Client", paths: list[str], timestamps: bool) -> None:
-        known = {each["path"]: each for each in rows.walk(client.call("status"))}
-        tops = [known[path] for path in paths if path in known]
-        self._alone = len(paths) == 1 and not any(map(rows.is_group, tops))
-        self._width = max((len(child["path"]) for top in tops for child in rows.leaves(top)), default=0)
+    def __init__(self, alone: bool, paths: Iterable[str], timestamps: bool) -> None:
+        self._alone = alone
+        self._width = max(map(len, paths), default=0)
         self._timestamps = timestamps
         self._terminal, self._colour = sys.stdout.isatty(), wants_colour()
 
     def print(self, lines: Iterable[dict[str, Any]]) -> None:
         for line in lines:
             if not print_data(line, streamed=True):
-                head = paint(_local_time(line["time"]), "2", self._colour) + " " if self._timestamps else ""
+                head = (
+                    paint(rows.local_time(line["time"]), "2", self._colour) + " " if self._timestamps else ""
+                )
                 head += "" if self._alone else prefix(line["path"], self._width, self._colour)
                 print(head + (tame(line["text"], self._colour) if self._terminal else line["text"]))
         sys.stdout.flush()
@@ -59,16 +55,41 @@ class _LinePrinter:
 @click.argument("paths", nargs=-1, shell_complete=complete_path)
 @click.option("--follow", "-f", is_flag=True, help="Keep printing, across restarts.")
 @click.option(
-    "--lines", "-n", type=click.IntRange(0), default=100, metavar="COUNT", help="Of each child. Default: 100."
+    "--lines",
+    "-n",
+    type=click.IntRange(0),
+    metavar="COUNT",
+    help="Default: 100 of each child, or 1,000 from the history.",
 )
 @click.option("--timestamps", "-t", is_flag=True, help="Show when each line came.")
+@click.option("--since", type=Moment(), help="From the history: such as 2h, 03:00 or 2027-01-31.")
+@click.option("--until", type=Moment(), help="The same.")
+@click.option("--grep", metavar="TEXT", help="From the history: the lines that have this text.")
 @has_formats
 @finds_a_tree
-def logs_command(paths: tuple[str, ...], follow: bool, lines: int, timestamps: bool) -> None:
-    """Print the recent output of children."""
+def logs_command(
+    paths: tuple[str, ...], follow: bool, lines: int | None, timestamps: bool, **search: Any
+) -> None:
+    """Print the recent output of children, or search the history for it."""
+    if all(value is None for value in search.values()):
+        _live_logs(paths, follow, 100 if lines is None else lines, timestamps)
+        return
+    if follow:
+        raise click.UsageError("--follow does not go with --since, --until or --grep. Pipe it to grep.")
+    found = recall_rows("logs", paths, 1000 if lines is None else lines, **search)
+    if not print_data(found):
+        sources = {line["path"] for line in found}
+        _LinePrinter(len(paths) == 1 and sources <= set(paths), sources, timestamps).print(found)
+
+
+def _live_logs(paths: tuple[str, ...], follow: bool, lines: int, timestamps: bool) -> None:
     with connect() as client:
         tops = resolve(client, paths or [""])
-        printer = _LinePrinter(client, tops, timestamps)
+        named = [each for each in rows.walk(client.call("status")) if each["path"] in tops]
+        alone = len(tops) == 1 and not any(map(rows.is_group, named))
+        printer = _LinePrinter(
+            alone, [leaf["path"] for top in named for leaf in rows.leaves(top)], timestamps
+        )
         if not follow:
             if not print_data(found := client.call("logs", path=tops, lines=lines)):
                 printer.print(found)
@@ -133,6 +154,6 @@ def _print_events(events: Iterable[dict[str, Any]]) -> None:
     for event in events:
         if not print_data(event, streamed=True):
             sentence = "\n".join(tame(line, False) for line in event["sentence"].split("\n"))
-            stamp = paint(_local_time(event["time"]), "2", colour)
+            stamp = paint(rows.local_time(event["time"]), "2", colour)
             print(stamp, paint(sentence, _EVENT_COLOURS.get(event["type"], ""), colour))
         sys.stdout.flush()

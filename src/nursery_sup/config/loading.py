@@ -102,8 +102,11 @@ def _service(key: str, node: Node, read: Structurer) -> Any:
             return None
         node = Node({}, node.place)
     cls = read.find_class(kinds.SERVICES[key], key, node)
+    options = forms.service_options(cls)
+    if isinstance(node.value, list) and (first := next((k for k in options if options[k].positional), None)):
+        node = Node({first: node}, node.place)
     with read.under(key):
-        return read.record(cls, forms.service_options(cls), node)
+        return read.record(cls, options, node)
 
 
 def spec_from_data(

@@ -72,7 +72,9 @@ def json_schema() -> _Schema:
         "profiles": {"type": "object", "additionalProperties": {"$ref": "#"}},
     }
     for key, cls in _available(kinds.SERVICES).items():
-        root[key] = {"anyOf": [_object(_properties(forms.service_options(cls)), cls), {"type": "boolean"}]}
+        properties = _properties(options := forms.service_options(cls))
+        short = [properties[name] for name in options if options[name].positional and options[name].required]
+        root[key] = {"anyOf": [_object(properties, cls), {"type": "boolean"}, *short]}
     return _object(root) | {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "nursery-sup",

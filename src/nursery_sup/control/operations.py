@@ -6,6 +6,7 @@ from nursery_sup.tree.errors import NotSupported, SupervisionError
 from nursery_sup.tree.handle import Tree
 from nursery_sup.tree.status import Changes, ChildStatus
 
+from .records import enable_schedule, history, schedules, trend
 from .streams import events, logs, open_events, open_logs, open_output
 from .table import Operations, operation
 
@@ -165,4 +166,4 @@ def tree_operations() -> Operations:
         open_output,
     )
     steering = start, stop, restart, trigger, remove, scale, signal, send_input, reopen_logs, crash, shutdown
-    return Operations([*looking, *steering, add, apply])
+    return Operations([*looking, history, trend, schedules, *steering, enable_schedule, add, apply])

@@ -13,4 +13,4 @@ class AlreadyRunning(SupervisionError):
 
 
 class DaemonError(SupervisionError):
-    """The daemon could not start, upgrade, or store a change."""
+    """The daemon could not start or upgrade."""

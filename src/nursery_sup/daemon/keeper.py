@@ -14,6 +14,7 @@ from nursery_sup.config.finding import current_folder
 from nursery_sup.config.loading import Config, load, policy_from_data, root_from_data, spec_from_data
 from nursery_sup.config.policies import BUILT_IN, Policy
 from nursery_sup.control.table import Function, operation
+from nursery_sup.history.store import Edits, Store
 from nursery_sup.tree.errors import (
     ChildExists,
     ChildNotFound,
@@ -28,7 +29,6 @@ from nursery_sup.tree.specs import ChildSpec, SupervisorSpec
 from nursery_sup.tree.status import Changes, ChildStatus
 
 from .plan import Plan, declared, join, within
-from .store import Edits, Store
 
 logger = logging.getLogger("nursery_sup.daemon")
 

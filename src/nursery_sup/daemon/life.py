@@ -13,6 +13,8 @@ import trio
 from nursery_sup.control.operations import tree_operations
 from nursery_sup.control.server import CLOSING_SECONDS, Server, open_server
 from nursery_sup.control.table import Function, operation
+from nursery_sup.history.spec import HistorySpec
+from nursery_sup.history.store import Store
 from nursery_sup.process.descriptors import raise_limit
 from nursery_sup.tree.context import RunContext
 from nursery_sup.tree.errors import SupervisionError
@@ -27,8 +29,7 @@ from .console import open_console
 from .keeper import Keeper, read_config
 from .launch import Options
 from .plan import declared
-from .site import state_home
-from .store import Store
+from .site import HISTORY_FILE, state_home
 from .terminal import Terminal
 
 _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2}
@@ -39,6 +40,10 @@ logger = logging.getLogger("nursery_sup.daemon")
 @attrs.frozen
 class _Service(ChildSpec):
     serve: Callable[[RunContext], Awaitable[None]]
+
+    @property
+    def files_written(self) -> tuple[str, ...]:
+        return (state_home(),)
 
     async def run(self, context: RunContext) -> None:
         await self.serve(context)
@@ -64,7 +69,7 @@ class Daemon:
         self._console = open_console(width, site.log if options.background else None)
         if self._claim.trouble:
             logger.warning(
-                "cannot write in %s (%s): children and policies added from now on will not be remembered",
+                "cannot write in %s (%s): there is no history, and what is added now will not be remembered",
                 site.folder,
                 self._claim.trouble,
             )
@@ -100,11 +105,21 @@ class Daemon:
 
             handover.resume(self._legacy["processes"])
         services: list[ChildSpec] = [_Service("daemon", self._serve, stop_timeout=CLOSING_SECONDS + 1)]
-        services += [self._extended(each) for each in self._keeper.config.services.values() if each]
+        named = {"history": HistorySpec()} | dict(self._keeper.config.services)
+        named["history"] = self._history(named["history"])
+        services += [self._extended(each) for each in named.values() if each]
         with trio.open_signal_receiver(*_SIGNALS) as self._signals:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
             async with open_tree(self._keeper.plan.spec(), services=services):
                 await trio.sleep_forever()
+
+    def _history(self, spec: ChildSpec | None) -> ChildSpec | None:
+        """The history, in the state folder unless the file names a place. Commands find it there later."""
+        site = self._options.site
+        if isinstance(spec, HistorySpec) and spec.file is None:
+            spec = None if self._claim.trouble else attrs.evolve(spec, file=site.path(HISTORY_FILE))
+        site.note_history_file(spec.files_written[0] if spec else None)
+        return spec
 
     def _extended(self, service: Any) -> ChildSpec:
         """A service that serves operations also gets the daemon's."""
@@ -116,6 +131,7 @@ class Daemon:
     async def _serve(self, context: RunContext) -> None:
         tree, operations = context.tree, tree_operations()
         operations.add(self._operations)
+        context.offer("memory", self._keeper.store)
         async with open_server(tree, operations) as self._server:
             with contextlib.closing(Channel(self._claim, self._server)) as channel:
                 self._server.nursery.start_soon(self._answer_signals, self._signals, self._server, channel)
@@ -182,7 +198,6 @@ class Daemon:
         assert self._server is not None
         await upgrade.rehearse(self._options)
         await self._keeper.follow_file(tree, removed=self._keeper.plan.removed)
-        upgrade.check_order(tree, tree.status())
         self._upgrade_error = None
         self._server.nursery.start_soon(self._replace_program, self._server)
         return self._generation + 1

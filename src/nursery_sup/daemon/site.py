@@ -18,7 +18,10 @@ from .errors import NotRunning
 if TYPE_CHECKING:
     from nursery_sup.control.client import Client
 
+HISTORY_FILE = "history.sqlite"
+
 _STARTING_SECONDS = 5
+_HISTORY_LINK = "history.link"
 
 
 def state_home() -> str:
@@ -101,6 +104,20 @@ class Site(NamedTuple):
     @property
     def log(self) -> str:
         return self.path("daemon.log")
+
+    @property
+    def history_file(self) -> str | None:
+        """The history that its last daemon kept, if there is one."""
+        paths = self.path(_HISTORY_LINK), self.path(HISTORY_FILE)
+        return next((os.path.realpath(path) for path in paths if os.path.exists(path)), None)
+
+    def note_history_file(self, file: str | None) -> None:
+        link = self.path(_HISTORY_LINK)
+        with contextlib.suppress(OSError):
+            os.unlink(link)
+        if file not in (None, self.path(HISTORY_FILE)):
+            with contextlib.suppress(OSError):
+                os.symlink(str(file), link)
 
     @property
     def title(self) -> str:

@@ -24,7 +24,6 @@ from .errors import DaemonError
 from .launch import Options
 
 _REHEARSAL_SECONDS = 60
-_UNREADY = ("pending", "starting", "stopping", "backoff")
 # For answers that are on their way out, and for signals that have come in, to be dealt with.
 _LAST_CALL_SECONDS = 0.05
 
@@ -51,25 +50,6 @@ async def rehearse(options: Options) -> None:
     )
 
 
-def check_order(tree: Tree, group: ChildStatus, listed: bool = False) -> None:
-    """Refuse while the next program could not reach a process, because children start in listed order.
-
-    Raises:
-        DaemonError: a running process comes after a sibling that is not ready.
-    """
-    if group.kind == "supervisor":
-        listed = getattr(tree.spec(group.path), "order", None) == "listed"
-    unready = None
-    for child in group.children:
-        if listed and unready and any(each.pid for each in child.walk()):
-            raise DaemonError(
-                f'cannot upgrade now: "{child.path}" is listed after "{unready.path}", which is not ready',
-                hint=f"Wait for it, or stop it: nursery-sup stop {unready.path}",
-            )
-        check_order(tree, child, listed)
-        unready = unready or next((each for each in child.walk() if each.state in _UNREADY), None)
-
-
 async def replace_program(
     tree: Tree,
     options: Options,
@@ -91,6 +71,8 @@ async def replace_program(
         folder = None if claim.trouble else options.site.folder
         with tempfile.TemporaryFile("w+", dir=folder) as note, _held_back(signals) as pass_on:
             await trio.sleep(_LAST_CALL_SECONDS)
+            if history := tree.service("history"):
+                await history.flush()
             processes = await handover.prepare()
             try:
                 if (now := tree.status()).state != before.state and now.state != "running":

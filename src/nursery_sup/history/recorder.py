@@ -57,6 +57,13 @@ class Recorder:
         ask = partial(read_history, self._file, what, path, **options)
         return await trio.to_thread.run_sync(ask, abandon_on_cancel=True, limiter=self._readers)
 
+    async def read_quietly(self, what: str, path: str, **options: Any) -> list[Row]:
+        """As `read`, for a caller that can do without: no rows if the file is out of reach."""
+        try:
+            return await self.read(what, path, **options)
+        except StorageError:
+            return []
+
     async def trend(self, path: str = "", **options: Any) -> list[Row]:
         """Answer as `read_trend` does, from a thread."""
         await self.flush()

@@ -79,7 +79,8 @@ class Ring:
         return Output(lines[-1].seq if lines else since, lines, lost=lost, ended=self.closed)
 
     async def wait_for_more(self) -> None:
-        self._arrival = self._arrival or trio.Event()
+        if self._arrival is None:
+            self._arrival = trio.Event()
         await self._arrival.wait()
 
     def save(self) -> list[Any]:

@@ -72,7 +72,7 @@ class Clockwork:
         if timetable.tree not in _known:
             _known[timetable.tree] = self._memory.all(_KIND) if self._memory else {}
         self._records = _known[timetable.tree]
-        old = self._records.get(timetable.path, {})
+        old = {} if timetable.newcomer else self._records.get(timetable.path, {})
         now = self._now()
         self._record = {"times": str(schedule), "origin": now, "disabled": old.get("disabled", False)}
         # A restart that was due while the child was down has been overtaken by its start.

@@ -303,7 +303,7 @@ class Child(abc.ABC):
     def get_stuck(self, run: Run) -> None:
         """Stop waiting for a run that will not end. It keeps its place, so that it is never doubled."""
         run.stuck = True
-        self.resolve(("start", "gone", "rolled"), self.stuck_error)
+        self.resolve(("start", "gone"), self.stuck_error)
         self.changed()
         if self.parent is not None:
             self.parent.leave_stop_line(self)

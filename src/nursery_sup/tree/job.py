@@ -29,6 +29,7 @@ class Job(Leaf):
 
     def __init__(self, engine: Engine, parent: Supervisor | None, spec: ChildSpec, path: str) -> None:
         super().__init__(engine, parent, spec, path)
+        self.takes_over = False  # An earlier tree left it a process.
         self.queued = 0
         self.skipped = 0  # Because of the present run.
         self._busy_since = 0.0
@@ -42,8 +43,15 @@ class Job(Leaf):
     def serving(self) -> bool:
         return self.timetable is not None and self.due in (None, "restart")
 
+    def unready(self) -> Child | None:
+        return self if self.state == "pending" else super().unready()
+
     def begin(self, uses: tuple[Child, ...]) -> None:
         if self.due == "restart":
+            Child.begin(self, uses)
+        elif self.takes_over:
+            self.arm()
+            self.takes_over, self.due, self._busy_since = False, "restart", trio.current_time()
             Child.begin(self, uses)
         else:
             self.arm()

@@ -52,7 +52,7 @@ class Leaf(Child):
         """Set its schedule and its watch going, unless they are."""
         schedule, watch = self.spec.schedule, self.spec.watch
         if self.timetable is None and (schedule or watch):
-            self.timetable = Timetable(self, by_hand=self.due == "call")
+            self.timetable = Timetable(self, by_hand=self.due in ("call", "add"))
             drivers = [schedule.keep_time] if schedule else []
             self.timetable._open(*drivers, *([watch.follow] if isinstance(watch, Watch) else []))
 
@@ -197,9 +197,10 @@ class Leaf(Child):
     def get_stuck(self, run: Run) -> None:
         self.engine.stopping.discard(run)
         self.emit(events.Stuck(self.stack()))
-        if self.run is not None and self.run.over:
-            self.run.stuck = True
-        super().get_stuck(run)
+        run.stuck = True
+        self.resolve(("rolled",), self.stuck_error)
+        if self.run is not None and (self.run is run or self.run.over):
+            super().get_stuck(self.run)
 
     def stack(self) -> str:
         tasks = [run.task for run in (self.run, self.spare) if run is not None and run.task is not None]

@@ -51,6 +51,10 @@ def dependencies_met(child: Child) -> tuple[Child, ...] | None:
         if (blocker := dependency.unready()) is not None:
             if _starts_on_demand(blocker):
                 blocker.want("call", f"{child.label} depends on it")
+            if blocker.parent is not None and blocker.parent.ahead_of(blocker) in list(child.lineage()):
+                # It was added again, and so comes last, yet it cannot wait for its own dependent.
+                blocker.parent.leave_start_line(blocker)
+                child.engine.poke(blocker)
             child.watch(blocker)
             unready.append(blocker)
     # A run that is taken over from an earlier tree has started already, whatever its dependencies do now.

@@ -202,7 +202,7 @@ async def roll(target: Child) -> None:
     engine = target.engine
     for leaf in [each for each in target.walk() if isinstance(each, Leaf)]:
         while leaf.spare is not None and not leaf.spare.stuck:
-            await Waiter(leaf, "gone", leaf.spare).wait()
+            await Waiter(leaf, "rolled").done.wait()  # Another caller's, and so is its error.
         if leaf.spare is not None:
             raise leaf.stuck_error()
         if any(leaf.spec.name in run.spec.values_needed for run in leaf.users or ()):

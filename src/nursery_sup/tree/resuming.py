@@ -1,6 +1,7 @@
 """Carrying the states of an earlier tree into one that has yet to start."""
 
 from .child import Child
+from .job import Job
 from .run import Fault
 from .status import ChildStatus
 from .supervisor import ReplicaSet, Supervisor
@@ -10,8 +11,10 @@ def resume(child: Child, before: ChildStatus) -> None:
     """Make `child`, and all below it, go on as `before` describes them."""
     child.restarts, child.last_exit = before.restarts, before.last_exit
     down = before.state in ("stopped", "failed")
+    if isinstance(child, Job):
+        child.takes_over = before.pid is not None
     if child.parent is not None:
-        running = any(each.state == "running" for each in before.walk())
+        running = any(each.state == "running" or each.pid for each in before.walk())
         child.parent.resumed[child] = "down" if down else "running" if running else "due"
         if down:
             child.enter(before.state, before.reason)

@@ -26,6 +26,8 @@ class Timetable:
         self._closed = False
         #: Whether the child was started by a call, and not with its supervisor.
         self.by_hand = by_hand
+        #: Whether it is new to a tree that was running, so that an earlier child at its path is no concern.
+        self.newcomer = by_hand and not child.offers
         #: What status shows as `next_start`, and in `details`.
         self.next_time: datetime | None = None
         self.details: dict[str, Any] = {}
