@@ -118,6 +118,29 @@ def test_a_failed_action_is_explained(page):
         expect(page.locator("#notices")).to_contain_text(re.compile("code 3.*no disk", re.S))
 
 
+def test_a_dropped_child_still_says_why(page):
+    with serve(app(TaskSpec("brief", trio.sleep_forever, restart="temporary"))) as site:
+        visit(page, site.url)
+        show(page, "brief")
+        site.tree.crash("brief", ValueError("out of tea"))
+        expect(page.locator("#panel")).to_contain_text(re.compile("is gone.*out of tea", re.S))
+
+
+def test_a_crash_loop_does_not_keep_the_page_from_stopping_it(page, caplog):
+    async def fall():
+        await trio.lowlevel.checkpoint()
+        raise ValueError("again")
+
+    caplog.set_level("CRITICAL", "nursery_sup")
+    with serve(app(TaskSpec("loop", fall))) as site:
+        visit(page, site.url)
+        show(page, "loop", "Runs")
+        expect(page.locator(".run")).to_have_count(100)
+        page.keyboard.press("x")
+        page.keyboard.press("Enter")
+        expect(page.locator("#state")).to_have_text("stopped")
+
+
 def test_markup_in_names_output_and_errors_stays_text(page):
     with serve(app(ProcessSpec(MARKUP, ECHO))) as site:
         visit(page, site.url)
@@ -242,6 +265,8 @@ def test_the_keyboard_is_enough(page, site):
         page.keyboard.press(key)
     expect(row(page, "line")).to_have_attribute("aria-expanded", "false")
     expect(row(page, "line/first")).to_have_count(0)
+    row(page, "line").locator(".twist").click()
+    expect(row(page, "line/first")).to_be_visible()
     page.keyboard.type("/third")
     expect(page.locator(".row .name")).to_have_text(["app", "line", "third"])
     for key in ("Enter", "End", "3", "x", "Enter"):
@@ -274,7 +299,7 @@ def test_a_thousand_children_and_a_flood_leave_the_page_small_and_working(page):
         visit(page, site.url)
         expect(page.locator("#counts")).to_contain_text("1006 running")
         show(page, "flood", "Logs")
-        expect(page.locator(".log-note")).to_contain_text("5000 recent lines")
+        expect(page.locator(".log-note")).to_contain_text("5000 recent lines (with gaps)")
         assert page.locator(".row").count() < 50
         assert page.locator(".log > div").count() <= 500
 

@@ -10,13 +10,14 @@ from nursery_sup.control.table import Access, Feed
 from nursery_sup.tree.errors import SupervisionError
 
 from .answers import error_data
-from .mirror import KEPT_EVENTS, Mirror
+from .mirror import Mirror
 from .rest import permitted
 from .sources import Data
 
 # Some things change without an event: a restart limit recovers, a health check answers.
 _REFRESH_SECONDS = 2
-_EVENTS_PER_UPDATE = 500
+# For each child, so that a crash loop is thinned and a wide cascade is not.
+_FIRST_EVENTS, _LATER_EVENTS = 900, 20
 
 
 async def feed_page(mirrors: Collection[Mirror], access: Access, feed: Feed) -> None:
@@ -41,7 +42,7 @@ async def _send_changes(mirror: Mirror, access: Access, feed: Feed) -> None:
         else:
             update["operations"] = [method["name"] for method in permitted(table, access)]
             update["rows"] = [row for path, row in rows.items() if told.get(path) != row]
-            update["events"] = mirror.events_after(cursor, _EVENTS_PER_UPDATE if told else KEPT_EVENTS)
+            update["events"] = mirror.events_after(cursor, _LATER_EVENTS if told else _FIRST_EVENTS)
             if list(rows) != list(told):
                 update["order"] = list(rows)
             told, cursor = rows, mirror.cursor
@@ -52,10 +53,22 @@ async def _send_changes(mirror: Mirror, access: Access, feed: Feed) -> None:
 
 async def _send_usage(mirror: Mirror, feed: Feed) -> None:
     told = 0.0
+    before: dict[str, Data] = {}
     while True:
         with contextlib.suppress(SupervisionError):
             taken, samples = await mirror.usage.recent()
             if taken != told:
-                usage = [[path, each["cpu_percent"], each["memory"]] for path, each in samples.items()]
-                await feed.send({"tree": mirror.source.name, "usage": usage, "taken": (told := taken)})
+                usage = [
+                    [path, _cpu_percent(before.get(path), each, taken - told), each["memory"]]
+                    for path, each in samples.items()
+                ]
+                await feed.send({"tree": mirror.source.name, "usage": usage, "taken": taken})
+                told, before = taken, samples
         await trio.sleep(_REFRESH_SECONDS)
+
+
+def _cpu_percent(before: Data | None, sample: Data, seconds: float) -> float:
+    """A sample's own rate is since anyone last sampled, which may have been a moment ago."""
+    if before is None or sample["cpu_seconds"] < before["cpu_seconds"] or seconds <= 0:
+        return float(sample["cpu_percent"])
+    return float(round(100 * (sample["cpu_seconds"] - before["cpu_seconds"]) / seconds, 1))

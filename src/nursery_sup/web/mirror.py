@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections import deque
+from collections import Counter, deque
 
 import trio
 
@@ -13,8 +13,7 @@ from .pacing import Paced
 from .sources import Data, Source
 from .tally import Tally
 
-KEPT_EVENTS = 3000
-
+_KEPT_EVENTS = 3000
 _RETRY_SECONDS = 1
 # A child's state shows these, and the end of its run repeats the reason.
 _UNKEPT = ("starting", "stopping")
@@ -33,7 +32,7 @@ class Mirror:
         self.changed = trio.Event()
         #: How many events have been kept, in all.
         self.cursor = 0
-        self._events: deque[Data] = deque(maxlen=KEPT_EVENTS)
+        self._events: deque[Data] = deque(maxlen=_KEPT_EVENTS)
         self._last = (0, "")
         self._following = trio.CancelScope()
 
@@ -48,8 +47,13 @@ class Mirror:
             await trio.sleep(_RETRY_SECONDS)
 
     def events_after(self, cursor: int, most: int) -> list[Data]:
-        """The last `most` of the events that were kept since `cursor` was read."""
-        return list(itertools.islice(reversed(self._events), min(self.cursor - cursor, most)))[::-1]
+        """The events that were kept since `cursor` was read: for each child, its last `most`."""
+        found, counts = [], Counter[str]()
+        for event in itertools.islice(reversed(self._events), self.cursor - cursor):
+            counts[event["path"]] += 1
+            if counts[event["path"]] <= most:
+                found.append(event)
+        return found[::-1]
 
     async def begin(self, **facts: object) -> None:
         self.table.expire()  # It may be another version, or another tree.

@@ -14,7 +14,9 @@ const isDown = (row) => row.state === "stopped" || row.state === "failed";
 const isJob = (row) => row.state === "scheduled" || "busy_for" in row.details;
 const confirming = (verb, note) => (tree, row, name) => {
   const scope = isGroup(row) ? "This includes every child below it. " : "";
-  return ask(`${verb} ${name}?`, element("p", {}, scope + note), verb).then((yes) => yes && { path: row.path });
+  return ask(`${verb} ${name}?`, element("p", {}, scope + note), verb).then(
+    (yes) => yes && { path: row.path },
+  );
 };
 
 // `prepare` returns the call's parameters, or false to do nothing.
@@ -67,13 +69,16 @@ const ACTIONS = [
 const inProgress = new Set();
 const jobOf = (action, tree, row) => JSON.stringify([action.operation, tree.name, row.path]);
 const isBlocked = (action, tree, row) => isStale(tree) || inProgress.has(jobOf(action, tree, row));
-const offered = (tree, row) => (row ? ACTIONS.filter((each) => tree.can(each.operation) && each.applies(row)) : []);
+const offered = (tree, row) =>
+  row ? ACTIONS.filter((each) => tree.can(each.operation) && each.applies(row)) : [];
 
 export function paintActions() {
   const { tree, row } = selection();
   const buttons = offered(tree, row).map((action) => ({ action, disabled: isBlocked(action, tree, row) }));
   rebuild(byId("actions"), buttons, () =>
-    buttons.map(({ action, disabled }) => element("button", { disabled, onclick: () => perform(action) }, action.label)),
+    buttons.map(({ action, disabled }) =>
+      element("button", { disabled, onclick: () => perform(action) }, action.label),
+    ),
   );
 }
 
@@ -104,14 +109,31 @@ async function perform(action) {
 }
 
 async function chooseSignal(tree, row, name) {
-  const signal = element("select", {}, SIGNALS.map((each) => element("option", {}, each)));
-  const target = element("select", {}, Object.entries(TARGETS).map(([value, text]) => element("option", { value }, text)));
+  const signal = element(
+    "select",
+    {},
+    SIGNALS.map((each) => element("option", {}, each)),
+  );
+  const target = element(
+    "select",
+    {},
+    Object.entries(TARGETS).map(([value, text]) => element("option", { value }, text)),
+  );
   const fields = [element("label", {}, "Signal", signal), element("label", {}, "To", target)];
-  return (await ask(`Signal ${name}`, fields, "Send")) && { path: row.path, signal: signal.value, target: target.value };
+  return (
+    (await ask(`Signal ${name}`, fields, "Send")) && {
+      path: row.path,
+      signal: signal.value,
+      target: target.value,
+    }
+  );
 }
 
 async function previewReload(tree, row, name) {
-  const plan = Object.entries(await call(tree, "reload", { dry_run: true })).filter(([, items]) => items.length);
-  const text = plan.map(([verb, items]) => `${verb}: ${items.join(", ")}`).join("\n") || "Nothing would change.";
+  const plan = Object.entries(await call(tree, "reload", { dry_run: true })).filter(
+    ([, items]) => items.length,
+  );
+  const text =
+    plan.map(([verb, items]) => `${verb}: ${items.join(", ")}`).join("\n") || "Nothing would change.";
   return (await ask(`Reload the file of ${name}?`, element("pre", { class: "quote" }, text), "Reload")) && {};
 }

@@ -1,6 +1,7 @@
 // Reads a terminal's colours out of a line. Every other escape sequence is dropped, links included.
 
-const ESCAPE = /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)?|\x1b[ -/]*[0-~]?|[\0-\x08\x0b-\x1f\x7f]/g;
+const ESCAPE =
+  /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)?|\x1b[ -/]*[0-~]?|[\0-\x08\x0b-\x1f\x7f]/g;
 const SWITCHES = {
   1: { fontWeight: "700" },
   2: { opacity: "0.65" },
@@ -51,7 +52,10 @@ function extended(codes) {
   if (codes.shift() === 2) return `rgb(${codes.splice(0, 3).join(" ")})`;
   const index = codes.shift();
   if (index < 16) return `var(--ansi-${index % 8})`;
-  if (index >= 232) return `rgb(${Array(3).fill(8 + 10 * (index - 232)).join(" ")})`;
+  if (index >= 232)
+    return `rgb(${Array(3)
+      .fill(8 + 10 * (index - 232))
+      .join(" ")})`;
   const levels = [36, 6, 1].map((weight) => Math.floor((index - 16) / weight) % 6);
   return `rgb(${levels.map((level) => level && 55 + 40 * level).join(" ")})`;
 }

@@ -46,7 +46,7 @@ export async function* stream(url, params, signal) {
     const response = await inTime(request(url, params, AbortSignal.any([signal, own.signal])));
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let rest = "";
-    for (let chunk; !(chunk = await inTime(reader.read())).done; ) {
+    for (let chunk; !(chunk = await inTime(reader.read())).done;) {
       const frames = (rest + chunk.value).split("\n\n");
       rest = frames.pop();
       for (const frame of frames) {

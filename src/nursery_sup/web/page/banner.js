@@ -32,7 +32,12 @@ export function paintBanner() {
 
 function chip(name, count) {
   const onclick = () => change({ filter: (byId("filter").value = state.filter === name ? "" : name) });
-  const attributes = { class: "state", "data-state": name, "aria-pressed": `${state.filter === name}`, onclick };
+  const attributes = {
+    class: "state",
+    "data-state": name,
+    "aria-pressed": `${state.filter === name}`,
+    onclick,
+  };
   return element("button", attributes, `${count} ${name}`);
 }
 
@@ -42,6 +47,8 @@ function warnings(trees) {
     return [`The connection is lost.${age(Math.max(...trees.map((tree) => tree.heard), 0))} Trying again…`];
   }
   const silent = trees.filter((tree) => tree.error);
-  const lines = silent.slice(0, 3).map(({ name, error, heard }) => `${name}: ${error.message}. ${error.hint}${age(heard)}`);
+  const lines = silent
+    .slice(0, 3)
+    .map(({ name, error, heard }) => `${name}: ${error.message}. ${error.hint}${age(heard)}`);
   return silent.length > 3 ? [...lines, `${silent.length - 3} more do not answer.`] : lines;
 }

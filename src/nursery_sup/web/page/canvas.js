@@ -16,7 +16,10 @@ export function palette() {
       probe.style.color = `var(--${name})`;
       return [name, getComputedStyle(probe).color];
     });
-    palettes.set(theme, { ...Object.fromEntries(colours), font: `10px ${getComputedStyle(probe).fontFamily}` });
+    palettes.set(theme, {
+      ...Object.fromEntries(colours),
+      font: `10px ${getComputedStyle(probe).fontFamily}`,
+    });
     probe.remove();
   }
   return palettes.get(theme);
@@ -26,7 +29,8 @@ export function palette() {
 export function blank(canvas, width, height) {
   const scale = devicePixelRatio;
   const [across, down] = [Math.round(width * scale), Math.round(height * scale)];
-  if (canvas.width !== across || canvas.height !== down) Object.assign(canvas, { width: across, height: down });
+  if (canvas.width !== across || canvas.height !== down)
+    Object.assign(canvas, { width: across, height: down });
   const context = canvas.getContext("2d");
   context.reset();
   context.scale(scale, scale);

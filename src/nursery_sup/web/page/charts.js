@@ -41,7 +41,7 @@ export function usageCharts(tree, path, signal) {
     for (const chart of charts) {
       chart.node.hidden = !samples.length;
       setText(chart.value, latest ? chart.format(latest[chart.column]) : "–");
-      if (samples.length) draw(chart, samples);
+      if (samples.length) draw(chart, samples, tree.runs.get(path) ?? []);
     }
   }
 
@@ -58,7 +58,7 @@ function summed(trends, start, period) {
   return samples;
 }
 
-function draw({ canvas, column, format, least, colour, name }, all) {
+function draw({ canvas, column, format, least, colour, name }, all, runs) {
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];
   const context = blank(canvas, width, height);
   const colours = palette();
@@ -74,9 +74,10 @@ function draw({ canvas, column, format, least, colour, name }, all) {
   for (const level of [top, top / 2, 0]) context.fillRect(0, Math.round(y(level)), scale.width, 1);
   Object.assign(context, { strokeStyle: colours[colour], fillStyle: colours[colour], lineWidth: 1.5 });
   Object.assign(context, { lineJoin: "round", lineCap: "round" });
-  for (const stretch of stretches(samples)) {
+  for (const stretch of stretches(samples, runs)) {
     const line = new Path2D();
-    for (const sample of [stretch[0], ...stretch]) line.lineTo(scale.x(sample[0]), y(sample[column]));
+    line.moveTo(scale.x(stretch[0][0]) - 1, y(stretch[0][column])); // So that a lone sample shows.
+    for (const sample of stretch) line.lineTo(scale.x(sample[0]), y(sample[column]));
     context.stroke(line);
     for (const [time] of [stretch.at(-1), stretch[0]]) line.lineTo(scale.x(time), floor);
     context.globalAlpha = 0.13;
@@ -94,12 +95,13 @@ function draw({ canvas, column, format, least, colour, name }, all) {
   for (const tick of scale.ticks) drawTickLabel(context, scale, tick, height - 3);
 }
 
-/** Splits samples where they stop for a while, so that no line is drawn over time that was not measured. */
-function stretches(samples) {
+/** Splits samples where a run ended or they stop for a while: no line is drawn over what was not measured. */
+function stretches(samples, runs) {
   const longest = Math.max(130, (3 * state.span) / POINTS);
   const found = [];
   samples.forEach((sample, index) => {
-    if (!index || sample[0] - samples[index - 1][0] > longest) found.push([]);
+    const [from, to] = [samples[index - 1]?.[0] ?? -Infinity, sample[0]];
+    if (to - from > longest || runs.some(({ time }) => from < time && time <= to)) found.push([]);
     found.at(-1).push(sample);
   });
   return found;

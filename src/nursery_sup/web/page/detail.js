@@ -1,6 +1,7 @@
 // The panel of the selected child, and its tabs.
 
 import { paintActions } from "./actions.js";
+import { call } from "./api.js";
 import { byId, element, setText } from "./dom.js";
 import { openLogs } from "./logs.js";
 import { openOverview } from "./overview.js";
@@ -49,9 +50,24 @@ export function paintDetail() {
     closeDetail();
     const closing = new AbortController();
     open = { key, closing, paint: row && TABS[state.tab](panel, tree, path, closing.signal) };
-    if (!row) panel.append(element("p", { class: "empty" }, tree?.heard ? "This child is gone." : "Nothing is known yet."));
+    if (!row) showAbsence(tree, path, closing.signal);
   }
   open.paint?.(row);
+}
+
+/** A tree remembers for a while why it dropped a child. */
+function showAbsence(tree, path, signal) {
+  const note = element(
+    "p",
+    { class: "empty" },
+    tree?.heard ? "This child is gone." : "Nothing is known yet.",
+  );
+  panel.append(note);
+  if (tree?.heard)
+    call(tree, "why", { path }, signal).then(
+      (why) => note.append(`\n\n${why}`),
+      () => {},
+    );
 }
 
 export function closeDetail() {

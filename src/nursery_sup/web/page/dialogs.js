@@ -33,7 +33,11 @@ export function ask(title, content, verb = null) {
 
 /** Bad news stays until it is dismissed. */
 export function notify(text, tone) {
-  const dismiss = element("button", { class: "quiet", "aria-label": "Dismiss", onclick: () => notice.remove() }, "×");
+  const dismiss = element(
+    "button",
+    { class: "quiet", "aria-label": "Dismiss", onclick: () => notice.remove() },
+    "×",
+  );
   const notice = element("div", { "data-tone": tone }, element("span", {}, text), dismiss);
   const notices = byId("notices");
   notices.append(notice);

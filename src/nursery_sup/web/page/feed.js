@@ -11,7 +11,11 @@ export function paintFeed() {
     .flatMap((tree) => tree.events.map((event) => ({ tree, event })))
     .sort((a, b) => b.event.time - a.event.time || b.event.seq - a.event.seq)
     .slice(0, SHOWN);
-  rebuild(byId("events"), latest.map(({ event }) => [event.time, event.seq]), () => latest.map(line));
+  rebuild(
+    byId("events"),
+    latest.map(({ event }) => [event.time, event.seq]),
+    () => latest.map(line),
+  );
 }
 
 function line({ tree, event }) {

@@ -19,7 +19,11 @@ const HELP = [
 
 export function showKeys() {
   const entries = HELP.flatMap(([keys, meaning]) => [
-    element("dt", {}, keys.map((key) => element("kbd", {}, key))),
+    element(
+      "dt",
+      {},
+      keys.map((key) => element("kbd", {}, key)),
+    ),
     element("dd", {}, meaning),
   ]);
   ask("Keyboard", element("dl", {}, entries));
@@ -44,7 +48,8 @@ function handle(key, target) {
   else if (key === "f") {
     change({ tab: "logs", opened: true });
     requestAnimationFrame(() => byId("search")?.select());
-  } else if (key.length > 1 && target.closest("#panel")) return false; // There, the arrows scroll.
+  } else if (key.length > 1 && target.closest("#panel"))
+    return false; // There, the arrows scroll.
   else return steerTree(key) || actOnKey(key);
   return true;
 }

@@ -26,7 +26,8 @@ export function render(line, top, wanted) {
     "div",
     { class: line.stream === "stderr" && "stderr" },
     element("time", { title: moment(time) }, `${clock(time)} `),
-    line.path !== top && element("span", { class: "writer" }, `${line.path.slice(top ? top.length + 1 : 0)} `),
+    line.path !== top &&
+      element("span", { class: "writer" }, `${line.path.slice(top ? top.length + 1 : 0)} `),
     pieces.map(({ text, style }) => {
       const span = element("span", {}, highlighted(text, wanted));
       Object.assign(span.style, style);
@@ -38,5 +39,7 @@ export function render(line, top, wanted) {
 function highlighted(text, wanted) {
   if (!wanted) return text;
   const pattern = new RegExp(`(${wanted.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i");
-  return text.split(pattern).map((part, index) => (index % 2 && index < 20 ? element("mark", {}, part) : part));
+  return text
+    .split(pattern)
+    .map((part, index) => (index % 2 && index < 20 ? element("mark", {}, part) : part));
 }

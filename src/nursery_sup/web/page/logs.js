@@ -14,10 +14,21 @@ const SHOWN_CHARACTERS = 100_000;
 const PAINT_MS = 150;
 
 export function openLogs(panel, tree, path, signal) {
-  const search = element("input", { type: "search", id: "search", placeholder: "Search", "aria-label": "Search the output" });
+  const search = element("input", {
+    type: "search",
+    id: "search",
+    placeholder: "Search",
+    "aria-label": "Search the output",
+  });
   const follow = element("button", { "aria-pressed": "true" }, "Follow");
   const older = element("button", { hidden: "", onclick: searchHistory }, "Search history");
-  const log = element("div", { class: "log", role: "log", "aria-live": "off", "aria-label": "Output", tabindex: 0 });
+  const log = element("div", {
+    class: "log",
+    role: "log",
+    "aria-live": "off",
+    "aria-label": "Output",
+    tabindex: 0,
+  });
   const note = element("p", { class: "log-note" }, "No output yet");
   panel.append(element("div", { class: "toolbar log-bar" }, search, older, follow), log, note);
 
@@ -40,7 +51,8 @@ export function openLogs(panel, tree, path, signal) {
     setText(note, nodes.size < found.length ? `${count}; the last ${nodes.size} are shown` : count);
   }
 
-  const showHeld = () => show(held, `${held.length} recent lines`);
+  const showHeld = () =>
+    show(held, `${held.length} recent lines${held.some((line) => line.remark) ? " (with gaps)" : ""}`);
 
   function showAnew(paint) {
     nodes = new Map();
@@ -64,7 +76,12 @@ export function openLogs(panel, tree, path, signal) {
   async function searchHistory() {
     setFollowing(false);
     try {
-      const lines = await call(tree, "history", { what: "logs", path, grep: search.value, limit: SHOWN }, signal);
+      const lines = await call(
+        tree,
+        "history",
+        { what: "logs", path, grep: search.value, limit: SHOWN },
+        signal,
+      );
       showAnew(() => show(lines.map(prepare), "the stored lines"));
     } catch (error) {
       setText(note, explained(error));
@@ -81,7 +98,9 @@ export function openLogs(panel, tree, path, signal) {
     if (following && log.scrollTop < end && fromEnd > 8) setFollowing(false);
   });
 
-  const writers = [...tree.rows.values()].filter((row) => isWithin(row.path, path) && !isGroup(row) && row.kind !== "task");
+  const writers = [...tree.rows.values()].filter(
+    (row) => isWithin(row.path, path) && !isGroup(row) && row.kind !== "task",
+  );
   tail(tree, path, writers.length, signal, take).catch((error) => {
     if (!signal.aborted) panel.replaceChildren(element("p", { class: "empty" }, explained(error)));
   });
@@ -89,7 +108,7 @@ export function openLogs(panel, tree, path, signal) {
 
 function lastThatFit(lines) {
   let first = lines.length;
-  for (let room = SHOWN_CHARACTERS; first && room > 0 && lines.length - first < SHOWN; ) {
+  for (let room = SHOWN_CHARACTERS; first && room > 0 && lines.length - first < SHOWN;) {
     room -= lines[--first].text?.length ?? 0;
   }
   return lines.slice(first);

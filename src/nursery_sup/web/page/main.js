@@ -52,7 +52,8 @@ function showLogin(problem = "") {
 function readAddress() {
   const given = new URLSearchParams(location.hash.slice(1));
   const tab = Object.hasOwn(TABS, given.get("tab")) ? given.get("tab") : "overview";
-  if (given.has("tree")) change({ selected: { tree: given.get("tree"), path: given.get("path") ?? "" }, tab });
+  if (given.has("tree"))
+    change({ selected: { tree: given.get("tree"), path: given.get("path") ?? "" }, tab });
   if (!given.has("token")) return;
   history.replaceState(null, "", location.pathname);
   logIn(given.get("token"));

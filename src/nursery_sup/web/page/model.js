@@ -65,7 +65,11 @@ export class Tree {
 
   addCascade({ time, path, siblings, sentence }) {
     if (!siblings?.length) return;
-    insert(this.cascades, { time: seconds(time), key: path, paths: new Set([path, ...siblings]), sentence }, CASCADES);
+    insert(
+      this.cascades,
+      { time: seconds(time), key: path, paths: new Set([path, ...siblings]), sentence },
+      CASCADES,
+    );
   }
 
   addRun(run) {

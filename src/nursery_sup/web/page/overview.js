@@ -49,7 +49,12 @@ async function repeat(signal, ask) {
 }
 
 function fact([name, value]) {
-  return element("div", { class: value.length > 36 && "wide" }, element("dt", {}, name), element("dd", {}, value));
+  return element(
+    "div",
+    { class: value.length > 36 && "wide" },
+    element("dt", {}, name),
+    element("dd", {}, value),
+  );
 }
 
 function factsOf(row, time) {
@@ -62,10 +67,16 @@ function factsOf(row, time) {
     ["pid", row.pid],
     ["strategy", row.strategy],
     ["children", isGroup(row) && row.children],
-    [row.limit === null ? "restart limit" : `limit within ${row.limit_within} s`, row.kind === "supervisor" && limitMeter(row)],
+    [
+      row.limit === null ? "restart limit" : `limit within ${row.limit_within} s`,
+      row.kind === "supervisor" && limitMeter(row),
+    ],
     ["restarts", row.restarts],
     ["failures in a row", row.failures || null],
-    [row.state === "backoff" ? "next try" : "next run", next && `${moment(next)}, in ${duration(next - time)}`],
+    [
+      row.state === "backoff" ? "next try" : "next run",
+      next && `${moment(next)}, in ${duration(next - time)}`,
+    ],
     ["last exit", exit && `${moment(seconds(exit.time))}, ${howItEnded(exit)}`],
     ...Object.entries({ ...details, ...metrics }).map(([name, value]) => [spaced(name), plain(value)]),
   ];

@@ -16,14 +16,17 @@ export function openRuns(panel, tree, path, signal) {
 
   async function recall() {
     recalled = true;
-    for (const run of await call(tree, "history", { what: "runs", path, limit: SHOWN }, signal)) tree.addRun(run);
+    for (const run of await call(tree, "history", { what: "runs", path, limit: SHOWN }, signal))
+      tree.addRun(run);
     change();
   }
 
   function entry(run) {
     const ontoggle = (event) => unfolded[event.target.open ? "add" : "delete"](run);
     const parts = [
-      [`started ${moment(run.start)}`, run.pid && `as pid ${run.pid}`, run.cause && `because ${run.cause}`].filter(Boolean).join(" "),
+      [`started ${moment(run.start)}`, run.pid && `as pid ${run.pid}`, run.cause && `because ${run.cause}`]
+        .filter(Boolean)
+        .join(" "),
       run.traceback,
       withoutEscapes(run.output.map((line) => `| ${line}`).join("\n")),
     ];
@@ -36,7 +39,11 @@ export function openRuns(panel, tree, path, signal) {
         element("span", { class: "state", "data-tone": toneOf(run.outcome) }, spaced(run.outcome)),
         element("time", {}, moment(run.time)),
         element("span", { class: "number" }, `after ${preciseDuration(run.duration)}`),
-        element("p", {}, `${run.path || tree.name} ${run.outcome === "stopped" ? "stopped because " : ""}${run.reason}`),
+        element(
+          "p",
+          {},
+          `${run.path || tree.name} ${run.outcome === "stopped" ? "stopped because " : ""}${run.reason}`,
+        ),
       ),
       element("pre", { class: "quote" }, parts.filter(Boolean).join("\n\n")),
     );
@@ -48,8 +55,10 @@ export function openRuns(panel, tree, path, signal) {
       .flatMap(([child, each]) => (isWithin(child, path) ? each.slice(-SHOWN) : []))
       .sort((a, b) => b.time - a.time)
       .slice(0, SHOWN);
-    rebuild(list, runs.map((run) => [run.time, run.cause]), () =>
-      runs.length ? runs.map(entry) : [element("p", { class: "empty" }, "No run has ended yet.")],
+    rebuild(
+      list,
+      runs.map((run) => [run.time, run.cause]),
+      () => (runs.length ? runs.map(entry) : [element("p", { class: "empty" }, "No run has ended yet.")]),
     );
   };
 }

@@ -39,6 +39,9 @@ export async function tail(tree, path, writers, signal, take) {
       if (error.type === "NotSupported") throw error;
       cause = error.message;
     }
-    remark = room < 0 ? "Lines were skipped: they come too fast" : `Lines may be missing: the stream broke (${cause})`;
+    remark =
+      room < 0
+        ? "Lines were skipped: they come too fast"
+        : `Lines may be missing: the stream broke (${cause})`;
   }
 }

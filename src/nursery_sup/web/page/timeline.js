@@ -7,7 +7,13 @@ import { clock, moment, preciseDuration, seconds, toneOf } from "./words.js";
 
 // A restart takes milliseconds. Without a least gap, two runs would look like one.
 const GAP = 2.5;
-const STATE_COLOURS = { running: "run", starting: "busy", stopping: "busy", backoff: "cascade", failed: "bad" };
+const STATE_COLOURS = {
+  running: "run",
+  starting: "busy",
+  stopping: "busy",
+  backoff: "cascade",
+  failed: "bad",
+};
 
 export function drawAxis(canvas, scale, height) {
   const context = blank(canvas, canvas.clientWidth, height);
@@ -54,7 +60,13 @@ export function drawStrip(canvas, tree, row, scale, width, height) {
   for (const x of crashes.map((run) => scale.x(run.time))) {
     if (x - last < 3) continue;
     context.beginPath();
-    for (const [dx, dy] of [[0, -6], [6, 0], [0, 6], [-6, 0]]) context.lineTo(x + dx, middle + dy);
+    for (const [dx, dy] of [
+      [0, -6],
+      [6, 0],
+      [0, 6],
+      [-6, 0],
+    ])
+      context.lineTo(x + dx, middle + dy);
     context.closePath();
     context.fill();
     context.stroke();
@@ -67,11 +79,15 @@ export function drawStrip(canvas, tree, row, scale, width, height) {
 export function describeAt(tree, row, scale, x) {
   const isNear = (entry) => Math.abs(scale.x(entry.time) - x) <= 6;
   const runs = runsShown(tree, row, scale);
-  const run = runs.findLast(isNear) ?? runs.find((each) => scale.x(each.start) <= x && x <= scale.x(each.time));
+  const run =
+    runs.findLast(isNear) ?? runs.find((each) => scale.x(each.start) <= x && x <= scale.x(each.time));
   const cascade = cascadesShown(tree, row, scale).findLast(isNear);
   const since = seconds(row.since);
   if (!run) return x >= scale.x(since) ? `${row.state} since ${moment(since)}` : "";
-  const lines = [`${moment(run.start)} to ${moment(run.time)} (${preciseDuration(run.duration)})`, run.reason];
+  const lines = [
+    `${moment(run.start)} to ${moment(run.time)} (${preciseDuration(run.duration)})`,
+    run.reason,
+  ];
   return [...lines, cascade?.sentence ?? ""].join("\n").trim();
 }
 
@@ -81,5 +97,7 @@ function runsShown(tree, row, scale) {
 
 function cascadesShown(tree, row, scale) {
   const paths = [...lineage(row.path)];
-  return tree.cascades.filter((each) => each.time >= scale.start && paths.some((path) => each.paths.has(path)));
+  return tree.cascades.filter(
+    (each) => each.time >= scale.start && paths.some((path) => each.paths.has(path)),
+  );
 }

@@ -3,7 +3,7 @@
 import { timeScale } from "./canvas.js";
 import { byId, element, rebuild } from "./dom.js";
 import { limitMeter } from "./limit.js";
-import { isGroup, parentOf } from "./model.js";
+import { parentOf } from "./model.js";
 import { keyOf, outline, setFolded } from "./outline.js";
 import { change, isStale, now, select, state } from "./state.js";
 import { describeAt, drawAxis, drawStrip } from "./timeline.js";
@@ -70,13 +70,16 @@ function makeView() {
 function paintRow(view, item, width) {
   const { tree, path, row, branches, open } = (view.item = item);
   const { node, canvas } = view;
-  node.className = `columns row${isStale(tree) ? " stale" : ""}${row && isGroup(row) ? " group" : ""}`;
+  node.className = isStale(tree) ? "columns row stale" : "columns row";
   Object.assign(node.dataset, { tree: tree.name, path });
   node.ariaLevel = branches.length + 1;
   node.ariaSelected = item.key === selectedKey();
   node.ariaExpanded = row?.children ? open : null;
   const usage = row && tree.usage(path);
-  rebuild(node, [row, branches, usage?.slice(1), Boolean(tree.error)], () => [...cells(item, usage), row && canvas]);
+  rebuild(node, [row, branches, usage?.slice(1), Boolean(tree.error)], () => [
+    ...cells(item, usage),
+    row && canvas,
+  ]);
   if (row) drawStrip(canvas, tree, row, scale, width, HEIGHT);
 }
 
@@ -97,7 +100,11 @@ function cells({ tree, path, row, branches }, usage) {
   const number = (kind, text) => element("span", { class: `number ${kind}` }, text);
   shown.push(number(row.restarts ? "restarts some" : "restarts", row.restarts));
   if (row.kind === "supervisor") return [...shown, limitMeter(row)];
-  return [...shown, number("cpu", usage ? percent(usage[1]) : ""), number("memory", usage ? bytes(usage[2]) : "")];
+  return [
+    ...shown,
+    number("cpu", usage ? percent(usage[1]) : ""),
+    number("memory", usage ? bytes(usage[2]) : ""),
+  ];
 }
 
 function tagOf(row) {

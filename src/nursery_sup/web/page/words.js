@@ -26,7 +26,9 @@ export const percent = (value) => `${value.toFixed(value < 100 ? 1 : 0)}%`;
 
 export function clock(time) {
   const date = new Date(time * 1000);
-  return [date.getHours(), date.getMinutes(), date.getSeconds()].map((part) => `${part}`.padStart(2, "0")).join(":");
+  return [date.getHours(), date.getMinutes(), date.getSeconds()]
+    .map((part) => `${part}`.padStart(2, "0"))
+    .join(":");
 }
 
 /** The time of day, after the date unless that is today. */
