@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .container import ContainerSpec
     from .control import ControlSpec
     from .history.alerts import Alert, AlertsSpec
     from .history.errors import StorageError
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from .host.beside_asyncio import AsyncioTree, open_tree_in_asyncio
     from .host.foreground import main
     from .host.in_thread import BlockingTree, open_tree_in_thread
+    from .plugin.sdk import Plugin
+    from .plugin.spec import PluginSpec
     from .process import (
         CommandProbe,
         HttpProbe,
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
         UptimeProbe,
     )
     from .schedule import Schedule
+    from .tree.capabilities import CallFailed, CallTimedOut, RemoteError, WorkerDied
     from .tree.context import RunContext, current_path, current_tree, stop_requested, wait_stop_requested
     from .tree.errors import (
         ChildExists,
@@ -51,6 +55,7 @@ if TYPE_CHECKING:
     from .tree.task import TaskSpec, ValueOf
     from .tree.watch import Watch
     from .web import WebSpec
+    from .worker import Circuit, CircuitBreaker, CircuitOpen, PoolSpec, QueueFull, WorkerSpec
 
 __all__ = [
     "Alert",
@@ -58,12 +63,18 @@ __all__ = [
     "AsyncioTree",
     "Backoff",
     "BlockingTree",
+    "CallFailed",
+    "CallTimedOut",
     "Changes",
     "ChildExists",
     "ChildNotFound",
     "ChildSpec",
     "ChildStatus",
+    "Circuit",
+    "CircuitBreaker",
+    "CircuitOpen",
     "CommandProbe",
+    "ContainerSpec",
     "ControlSpec",
     "Event",
     "Exit",
@@ -75,9 +86,14 @@ __all__ = [
     "LogProbe",
     "NotSupported",
     "NotifyProbe",
+    "Plugin",
+    "PluginSpec",
+    "PoolSpec",
     "Probe",
     "ProbeFailed",
     "ProcessSpec",
+    "QueueFull",
+    "RemoteError",
     "RestartLimit",
     "RunContext",
     "Schedule",
@@ -97,6 +113,8 @@ __all__ = [
     "ValueOf",
     "Watch",
     "WebSpec",
+    "WorkerDied",
+    "WorkerSpec",
     "current_path",
     "current_tree",
     "main",
@@ -111,6 +129,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "container": ("ContainerSpec",),
     "control": ("ControlSpec",),
     "history.alerts": ("Alert", "AlertsSpec"),
     "history.errors": ("StorageError",),
@@ -119,6 +138,8 @@ _HOMES = {
     "host.beside_asyncio": ("AsyncioTree", "open_tree_in_asyncio"),
     "host.foreground": ("main",),
     "host.in_thread": ("BlockingTree", "open_tree_in_thread"),
+    "plugin.sdk": ("Plugin",),
+    "plugin.spec": ("PluginSpec",),
     "process": (
         "CommandProbe",
         "HttpProbe",
@@ -132,6 +153,7 @@ _HOMES = {
         "UptimeProbe",
     ),
     "schedule": ("Schedule",),
+    "tree.capabilities": ("CallFailed", "CallTimedOut", "RemoteError", "WorkerDied"),
     "tree.context": ("RunContext", "current_path", "current_tree", "stop_requested", "wait_stop_requested"),
     "tree.errors": (
         "ChildExists",
@@ -155,6 +177,7 @@ _HOMES = {
     "tree.task": ("TaskSpec", "ValueOf"),
     "tree.watch": ("Watch",),
     "web": ("WebSpec",),
+    "worker": ("Circuit", "CircuitBreaker", "CircuitOpen", "PoolSpec", "QueueFull", "WorkerSpec"),
 }
 
 if not TYPE_CHECKING:

@@ -10,6 +10,7 @@ CHILDREN = {
     "children": "SupervisorSpec",
     "task": "TaskSpec",
     "worker": "WorkerSpec",
+    "pool": "PoolSpec",
     "plugin": "PluginSpec",
     "image": "ContainerSpec",
 }

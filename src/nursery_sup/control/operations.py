@@ -6,9 +6,10 @@ from nursery_sup.tree.errors import NotSupported, SupervisionError
 from nursery_sup.tree.handle import Tree
 from nursery_sup.tree.status import Changes, ChildStatus
 
+from .errors import to_wire
 from .records import enable_schedule, history, schedules, trend
 from .streams import events, logs, open_events, open_logs, open_output
-from .table import Operations, operation
+from .table import Feed, Operations, operation
 
 
 @operation("read")
@@ -134,6 +135,79 @@ async def shutdown(tree: Tree) -> None:
     await tree.shutdown()
 
 
+@operation("write")
+async def call(
+    tree: Tree,
+    path: str,
+    method: str,
+    args: list[Any] | None = None,
+    kwargs: dict[str, Any] | None = None,
+    timeout: float | None = None,
+    idempotent: bool = False,
+) -> Any:
+    """Call a method of a worker, pool or plugin, and return its result."""
+    return await tree.call(path, method, *args or (), kwargs=kwargs, timeout=timeout, idempotent=idempotent)
+
+
+@operation("write")
+async def send(
+    tree: Tree,
+    path: str,
+    method: str,
+    args: list[Any] | None = None,
+    kwargs: dict[str, Any] | None = None,
+    timeout: float | None = None,
+) -> None:
+    """Call a worker's method one way, and return once a worker has it."""
+    await tree.send(path, method, *args or (), kwargs=kwargs, timeout=timeout)
+
+
+@operation("write", notifies="item")
+async def stream(
+    tree: Tree,
+    feed: Feed,
+    path: str,
+    method: str,
+    args: list[Any] | None = None,
+    kwargs: dict[str, Any] | None = None,
+    timeout: float | None = None,
+) -> None:
+    """Call a worker's generator. Each item has a `value`, or else the `error` that ended it."""
+    async with tree.stream(path, method, *args or (), kwargs=kwargs, timeout=timeout) as items:
+        await feed.begin()
+        try:
+            async for item in items:
+                await feed.send({"value": item})
+        except SupervisionError as error:
+            await feed.send({"error": to_wire(error)})
+
+
+@operation("write")
+async def dispatch(
+    tree: Tree, hook: str, args: list[Any] | None = None, path: str = "", timeout: float | None = None
+) -> dict[str, Any]:
+    """Call a hook of every plugin that implements it. Gives, by path, a `value` or an `error`."""
+    results = await tree.dispatch(hook, *args or (), path=path, timeout=timeout)
+    return {
+        path: {"error": to_wire(result)} if isinstance(result, SupervisionError) else {"value": result}
+        for path, result in results.items()
+    }
+
+
+@operation("code")
+async def load_script(tree: Tree, path: str, script: str, timeout: float | None = None) -> list[str]:
+    """Load a script, or load it anew, in a live worker, and return its methods."""
+    return await tree.load_script(path, script, timeout=timeout)
+
+
+@operation("code")
+async def run_script(
+    tree: Tree, path: str, script: str, args: list[str] | None = None, timeout: float | None = None
+) -> dict[str, Any]:
+    """Run a script to its end in a live worker, and report how it went."""
+    return await tree.run_script(path, script, *args or (), timeout=timeout)
+
+
 @operation("code")
 async def add(tree: Tree, spec: dict[str, Any], parent: str = "", unique: bool = False) -> ChildStatus:
     """Add a child, given in a file's keys, and return once it is ready."""
@@ -166,4 +240,5 @@ def tree_operations() -> Operations:
         open_output,
     )
     steering = start, stop, restart, trigger, remove, scale, signal, send_input, reopen_logs, crash, shutdown
-    return Operations([*looking, history, trend, schedules, *steering, enable_schedule, add, apply])
+    calling = call, send, stream, dispatch, load_script, run_script
+    return Operations([*looking, history, trend, schedules, *steering, enable_schedule, *calling, add, apply])

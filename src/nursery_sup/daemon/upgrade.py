@@ -61,6 +61,7 @@ async def replace_program(
     """Become the installed version. It returns only by raising, with the tree as it was.
 
     Tasks live in this program, so they are stopped in order here, and the next one starts them again.
+    So are workers, plugins and containers, which depend on connections that this program holds.
     """
     before = tree.status()
     tasks = [child.path for child in before.walk() if _is_live_task(child)]
@@ -131,6 +132,8 @@ def _with_tasks_of(before: ChildStatus, now: ChildStatus) -> ChildStatus:
 
 
 def _is_live_task(child: ChildStatus) -> bool:
+    if child.kind in ("worker", "plugin", "container"):
+        return child.state in ("starting", "running")
     group = child.kind in ("supervisor", "replicas")
     return (
         not group and child.kind != "process" and child.pid is None and child.state in ("starting", "running")

@@ -110,6 +110,11 @@ class AsyncioTree:
     wait_ready = _awaiting(Tree.wait_ready)
     wait_stopped = _awaiting(Tree.wait_stopped)
     shutdown = _awaiting(Tree.shutdown)
+    call = _awaiting(Tree.call)
+    send = _awaiting(Tree.send)
+    load_script = _awaiting(Tree.load_script)
+    run_script = _awaiting(Tree.run_script)
+    dispatch = _awaiting(Tree.dispatch)
 
     @asynccontextmanager
     async def open_events(
@@ -123,6 +128,28 @@ class AsyncioTree:
             yield AsyncioEvents(feed)
         finally:
             feed.close()
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, method: str, *args: object, **options: Any
+    ) -> AsyncIterator[AsyncIterator[Any]]:
+        """Call a worker's generator: `async with tree.stream(...) as items: async for item in items`."""
+        thread, end = self._thread, object()
+        opening = thread.submit(lambda: thread.tree._open_stream(path, method, *args, **options))
+
+        async def read() -> AsyncIterator[Any]:
+            while True:
+                await _done(coming := thread.submit(lambda: anext(opening.result(), end)))
+                if coming.result() is end:
+                    return
+                yield coming.result()
+
+        try:
+            await _done(opening)
+            opening.result()
+            yield read()
+        finally:
+            opening.add_done_callback(lambda _: opening.exception() or thread.look(opening.result().close))
 
 
 class AsyncioEvents:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ..tree.events import Event
 from ..tree.handle import Tree
@@ -65,6 +65,11 @@ class BlockingTree:
     wait_ready = _waiting(Tree.wait_ready)
     wait_stopped = _waiting(Tree.wait_stopped)
     shutdown = _waiting(Tree.shutdown)
+    call = _waiting(Tree.call)
+    send = _waiting(Tree.send)
+    load_script = _waiting(Tree.load_script)
+    run_script = _waiting(Tree.run_script)
+    dispatch = _waiting(Tree.dispatch)
 
     @contextmanager
     def open_events(self, *, since: int | None = None, buffer: int = 10_000) -> Iterator[BlockingEvents]:
@@ -75,6 +80,16 @@ class BlockingTree:
             yield BlockingEvents(feed)
         finally:
             feed.close()
+
+    @contextmanager
+    def stream(self, path: str, method: str, *args: object, **options: Any) -> Iterator[Iterator[Any]]:
+        """Call a worker's generator: `with tree.stream(...) as items: for item in items`."""
+        thread, end = self._thread, object()
+        items = thread.submit(lambda: thread.tree._open_stream(path, method, *args, **options)).result()
+        try:
+            yield iter(lambda: thread.submit(lambda: anext(items, end)).result(), end)
+        finally:
+            thread.look(items.close)
 
 
 class BlockingEvents:

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import abc
+import math
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self, cast
 
 import trio
 
-from .errors import NotSupported, SpecError
+from .checks import check_count, check_seconds
+from .errors import ChildNotFound, NotSupported, SpecError, SupervisionError
+from .policy import PRESETS
+from .specs import ChildSpec
 from .status import ChildStatus, to_data
 
 # How often a follower looks whether a child that has never run has begun to.
@@ -113,6 +120,81 @@ class Meter(Protocol):
         """Take a sample."""
 
 
+class CallFailed(SupervisionError):
+    """A call to a child got no result."""
+
+
+class CallTimedOut(CallFailed, TimeoutError):
+    """No answer came in time. If one comes later, it is thrown away."""
+
+
+class WorkerDied(CallFailed):
+    """The worker or plugin ended while it had the call, which may or may not have taken effect."""
+
+
+class RemoteError(CallFailed):
+    """The handler raised. `type`, `text` and `traceback` are those of its exception."""
+
+    def __init__(self, subject: str, error: Mapping[str, Any], path: str | None = None) -> None:
+        self.type = str(error.get("type", "Error"))
+        self.text = str(error.get("message", ""))
+        self.traceback = str(error.get("traceback", ""))
+        super().__init__(f"{subject} raised {self.type}: {self.text}\n{self.traceback}".rstrip(), path=path)
+
+
+class Request(NamedTuple):
+    """One thing asked of a child. `deadline` is on Trio's clock; `timeout` is what the caller gave."""
+
+    kind: Literal["call", "send", "stream", "load", "run"]
+    method: str
+    args: Sequence[object]
+    kwargs: Mapping[str, object] | None
+    timeout: float | None
+    deadline: float
+
+
+class Items(Protocol):
+    """The results of a streamed call."""
+
+    def __aiter__(self) -> Self: ...
+
+    async def __anext__(self) -> Any: ...
+
+    def close(self) -> None:
+        """Tell the handler that no more is wanted."""
+
+
+class Calls(Protocol):
+    """Offered as "calls", lasting. Replicas that answer as one all offer the same one as "pool"."""
+
+    async def ask(self, request: Request) -> Any:
+        """Return the result or, for a stream, its `Items`."""
+
+
+@dataclass(slots=True)
+class CallMetrics:
+    """What a child that takes calls shows as `details["metrics"]`."""
+
+    calls: int = 0
+    errors: int = 0
+    latency: float = 0
+
+    def record(self, seconds: float, failed: bool) -> None:
+        """Count a finished call. The latency is a moving mean of about the last hundred."""
+        self.calls += 1
+        self.errors += failed
+        self.latency += (seconds - self.latency) / min(self.calls, 100)
+
+    def to_dict(self, queue_depth: int) -> dict[str, float]:
+        """Return it as JSON data."""
+        return {
+            "calls": self.calls,
+            "errors": self.errors,
+            "latency_seconds": self.latency,
+            "queue_depth": queue_depth,
+        }
+
+
 class Capabilities(abc.ABC):
     """Delegates to children without asking what kind they are."""
 
@@ -121,6 +203,12 @@ class Capabilities(abc.ABC):
 
     @abc.abstractmethod
     def status(self, path: str = "") -> ChildStatus: ...
+
+    @abc.abstractmethod
+    async def wait_ready(self, path: str = "") -> ChildStatus: ...
+
+    @abc.abstractmethod
+    def spec(self, path: str = "") -> ChildSpec: ...
 
     def logs(self, path: str, lines: int | None = 100, *, since: int | None = None) -> list[LogLine]:
         """Return the child's recent output, oldest first, across its runs.
@@ -192,6 +280,156 @@ class Capabilities(abc.ABC):
         """
         meter: Meter = self.capability(path, "usage")
         return await meter.usage()
+
+    async def call(
+        self,
+        path: str,
+        method: str,
+        *args: object,
+        kwargs: Mapping[str, object] | None = None,
+        timeout: float | None = None,
+        idempotent: bool = False,
+        retries: int = 3,
+    ) -> Any:
+        """Call a method of a worker, pool or plugin, waiting through a restart, and return its result.
+
+        Only an `idempotent` call is made again when its worker dies: `retries` times, with backoff, all
+        within `timeout`. Cancelling it tells the handler, and throws its answer away.
+
+        Raises:
+            RemoteError: the handler raised.
+            WorkerDied: the process ended while it had the call.
+            CallTimedOut: `timeout` has passed.
+            NotSupported: this kind of child takes no calls, or it is stopped.
+        """
+        request = _request(path, "call", method, args, kwargs, timeout)
+        if idempotent:
+            check_count(f'call to "{path}"', "retries", retries)
+        for failures in range(1, retries + 1 if idempotent else 1):
+            try:
+                return await self._ask(path, request)
+            except WorkerDied:
+                again = trio.current_time() + PRESETS["aggressive"].delay(failures)
+                if again >= request.deadline:
+                    raise
+            await trio.sleep_until(again)
+        return await self._ask(path, request)
+
+    async def send(
+        self,
+        path: str,
+        method: str,
+        *args: object,
+        kwargs: Mapping[str, object] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Call a worker's method one way: return once a worker has it. An exception in it is logged."""
+        await self._ask(path, _request(path, "send", method, args, kwargs, timeout))
+
+    @asynccontextmanager
+    async def stream(
+        self,
+        path: str,
+        method: str,
+        *args: object,
+        kwargs: Mapping[str, object] | None = None,
+        timeout: float | None = None,
+    ) -> AsyncIterator[Items]:
+        """Call a worker's generator: `async with tree.stream(...) as items: async for item in items`.
+
+        `timeout` is for each item. A slow reader slows the generator, and leaving the block closes it.
+        """
+        items = await self._open_stream(path, method, *args, kwargs=kwargs, timeout=timeout)
+        try:
+            yield items
+        finally:
+            items.close()
+
+    async def load_script(
+        self, path: str, script: str | os.PathLike[str], *, timeout: float | None = None
+    ) -> list[str]:
+        """Load a script, or load it anew, in a live worker or in each of a pool. Return its methods.
+
+        They last until the run ends. A script that raises changes nothing.
+        """
+        request, methods = _request(path, "load", os.fspath(script), (), None, timeout), []
+        status = self.status(path)
+        for child in status.children if status.kind == "replicas" else (status,):
+            methods = await self._ask(child.path, request)
+        return methods
+
+    async def run_script(
+        self, path: str, script: str | os.PathLike[str], *args: str, timeout: float | None = None
+    ) -> dict[str, Any]:
+        """Run a script as `__main__` in a live worker. Report `ok`, `code`, `error` and `seconds`."""
+        request = _request(path, "run", os.fspath(script), args, None, timeout)
+        return dict(await self._ask(path, request))
+
+    async def dispatch(
+        self, hook: str, *args: object, path: str = "", timeout: float | None = None
+    ) -> dict[str, Any]:
+        """Call a hook of every running plugin at or below `path` that implements it, all at once.
+
+        Return their results by path, in listed order. For one that failed, the value is its error.
+        """
+        request = _request(path, "call", hook, args, None, timeout)
+        results: dict[str, Any] = {}
+
+        async def ask(path: str) -> None:
+            try:
+                results[path] = await self._ask(path, request)
+            except SupervisionError as error:
+                results[path] = error
+
+        async with trio.open_nursery() as nursery:
+            for child in self.status(path).walk():
+                if child.state == "running" and hook in child.details.get("hooks", ()):
+                    results[child.path] = None
+                    nursery.start_soon(ask, child.path)
+        return results
+
+    async def _open_stream(
+        self, path: str, method: str, *args: object, kwargs: Any = None, timeout: float | None = None
+    ) -> Items:
+        items: Items = await self._ask(path, _request(path, "stream", method, args, kwargs, timeout))
+        return items
+
+    async def _ask(self, path: str, request: Request) -> Any:
+        calls = self._calls(path)
+        if calls is None:
+            if self.status(path).state not in ("stopped", "failed"):
+                with trio.move_on_at(request.deadline) as scope:
+                    await self.wait_ready(path)
+                if scope.cancelled_caught:
+                    message = f'"{path}" was not ready for {request.method} within {request.timeout:g} s'
+                    raise CallTimedOut(message, path=path, hint="See why it is not.")
+            calls = self._calls(path) or self.capability(
+                f"{path}/0" if self.spec(path).replicas else path, "calls"
+            )
+        return await calls.ask(request)
+
+    def _calls(self, path: str) -> Calls | None:
+        """What takes calls at this path, or None if it has yet to run."""
+        spec = self.spec(path)
+        if "calls" in spec.capabilities and spec.replicas is None:
+            return cast("Calls | None", self.capability(path, "calls", optional=True))
+        if "pool" in spec.capabilities:
+            with suppress(ChildNotFound):
+                return cast("Calls | None", self.capability(f"{path}/0", "pool", optional=True))
+        hint = "Name a worker, a plugin, or a pool that has workers."
+        raise NotSupported(f'"{path}" takes no calls', path=path, hint=hint)
+
+
+def _request(
+    path: str, kind: Any, method: str, args: Sequence[object], kwargs: Any, timeout: float | None
+) -> Request:
+    if not isinstance(method, str) or not (kwargs is None or isinstance(kwargs, Mapping)):
+        message = f'call to "{path}": the method is {method!r} and kwargs is {kwargs!r}'
+        raise SpecError(message, hint="Give the method's name, and a dict or None.")
+    if timeout is None:
+        return Request(kind, method, args, kwargs, None, math.inf)
+    check_seconds(f'call to "{path}"', "timeout", timeout, positive=True)
+    return Request(kind, method, args, kwargs, timeout, trio.current_time() + timeout)
 
 
 def _check_position(path: str, option: str, value: int | None) -> None:

@@ -1,0 +1,161 @@
+"""The specs of a worker and of a pool of them."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import attrs
+
+from ..process import values
+from ..process.spec import Escort, ProcessSpec
+from ..process.values import BYTES
+from ..tree.checks import check_choice, check_count, check_seconds
+from ..tree.errors import SpecError
+from ..tree.policy import SECONDS
+from .breaker import Circuit
+
+if TYPE_CHECKING:
+    from ..tree.context import RunContext
+    from ..tree.status import Exit
+
+_BOOTSTRAP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap.py")
+_LEVELS = ("debug", "info", "warning", "error", "critical")
+
+
+@attrs.frozen
+class WorkerSpec(ProcessSpec):
+    """A process that loads Python code and answers `tree.call`. It takes a process's options too.
+
+    `target` is "module:object", "module" or the path of a script, looked up from `cwd`. A class is made
+    with `args` and `kwargs`. `python` is an interpreter or a virtualenv, which needs nothing installed.
+    `host` has the functions that the worker may call back.
+    """
+
+    kind: ClassVar[str] = "worker"
+    capabilities: ClassVar[frozenset[str]] = ProcessSpec.capabilities | {"calls"}
+
+    command: str | Sequence[str] = attrs.field(init=False, default=(), repr=False)
+    target: str = attrs.field()
+
+    args: Sequence[Any] = attrs.field(default=(), kw_only=True, hash=False)
+    kwargs: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True, hash=False)
+    python: str | None = attrs.field(default=None, kw_only=True)
+    program: str | Sequence[str] | None = attrs.field(default=None, kw_only=True)
+    host: Mapping[str, Callable[..., Any]] = attrs.field(factory=dict, kw_only=True, hash=False)
+    async_library: Literal["auto", "asyncio", "trio"] = attrs.field(default="auto", kw_only=True)
+
+    concurrency: int = attrs.field(default=16, kw_only=True)
+    max_queue: int = attrs.field(default=1000, kw_only=True)
+    when_full: Literal["wait", "fail"] = attrs.field(default="wait", kw_only=True)
+    circuit: Circuit | None = attrs.field(default=None, kw_only=True)
+
+    heartbeat: float | None = attrs.field(default=15, kw_only=True, metadata=SECONDS)
+    abandon_timeout: float | None = attrs.field(default=None, kw_only=True, metadata=SECONDS)
+    recycle_calls: int | None = attrs.field(default=None, kw_only=True)
+    recycle_memory: int | None = attrs.field(default=None, kw_only=True, metadata=BYTES)
+
+    log_level: Literal["debug", "info", "warning", "error", "critical"] = attrs.field(
+        default="info", kw_only=True
+    )
+    log_rate: int = attrs.field(default=1000, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        self._set("command", (sys.executable,))
+        super().__attrs_post_init__()
+        Escort.check(self)
+        self._read_code()
+        subject = self.subject
+        check_choice(subject, "async_library", self.async_library, ("auto", "asyncio", "trio"))
+        check_choice(subject, "when_full", self.when_full, ("wait", "fail"))
+        check_choice(subject, "log_level", self.log_level, _LEVELS)
+        for option in ("concurrency", "max_queue", "log_rate"):
+            check_count(subject, option, getattr(self, option), least=1)
+        for option in ("heartbeat", "abandon_timeout"):
+            if getattr(self, option) is not None:
+                check_seconds(subject, option, getattr(self, option), positive=True)
+        if self.recycle_calls is not None:
+            check_count(subject, "recycle_calls", self.recycle_calls, least=1)
+        if self.recycle_memory is not None:
+            self._set("recycle_memory", values.as_size(subject, "recycle_memory", self.recycle_memory))
+        if self.circuit is not None:
+            self._set("circuit", values.as_options(subject, "circuit", Circuit, self.circuit))
+
+    async def run(self, context: RunContext) -> Exit | None:
+        """Do one run. Asked to stop, it finishes the calls that it has; if cancelled, it is killed."""
+        if sys.platform == "win32":
+            return await super().run(context)
+        from .run import WorkerRun
+
+        return await WorkerRun(self, context).live()
+
+    @property
+    def is_script(self) -> bool:
+        """Whether `target` is the path of a file."""
+        return self.target.endswith(".py") or "/" in self.target
+
+    def problems(self) -> list[str]:
+        """What would stop it from starting right now, a missing script included."""
+        found = ProcessSpec.problems(self._with(command=self.current_command()))
+        if self.is_script and not self.program and not Path(self.cwd or "", self.target).is_file():
+            found.append(f'{self.subject}: cannot find the script "{self.target}". Correct it, or `cwd`.')
+        return found
+
+    def current_command(self) -> str | Sequence[str]:
+        """What to spawn. A virtualenv may be made by an earlier child, so it is looked for at each start."""
+        if self.program is not None:
+            return self.program
+        python = os.path.expanduser(self.python or sys.executable)
+        if Path(self.cwd or "", python).is_dir():
+            python = os.path.join(python, "bin", "python")
+        return python, "-u", _BOOTSTRAP
+
+    def _read_code(self) -> None:
+        subject = self.subject
+        target: Any = os.fspath(self.target) if isinstance(self.target, os.PathLike) else self.target
+        self._set("target", target)
+        if not isinstance(target, str) or not (
+            self.is_script
+            or self.program
+            or all(word.isidentifier() for word in target.replace(":", ".", 1).split("."))
+        ):
+            hint = 'Give "module:object", or the path of a script.'
+            raise SpecError(f"{subject}: target is {target!r}", hint=hint)
+        self._set("python", values.as_path(subject, "python", self.python))
+        if self.program is not None:
+            self._set("program", values.as_command(subject, "program", self.program))
+        try:
+            if isinstance(self.args, str):
+                raise TypeError("args is a string")
+            self._set("args", tuple(self.args))
+            self._set("kwargs", dict(self.kwargs))
+            json.dumps([self.args, self.kwargs], allow_nan=False)
+        except (TypeError, ValueError) as error:
+            hint = "Give a list and a dict of JSON data."
+            raise SpecError(f"{subject}: args and kwargs cannot be sent: {error}", hint=hint) from None
+        if not isinstance(self.host, Mapping) or not all(map(callable, self.host.values())):
+            raise SpecError(f"{subject}: host is {self.host!r}", hint="Give a dict of functions, by name.")
+        self._set("host", dict(self.host))
+
+
+@attrs.frozen
+class PoolSpec(WorkerSpec):
+    """`replicas` workers behind one path, one per CPU by default. A call goes to the least busy.
+
+    Each worker is a child of its own, and `tree.scale` changes their number.
+    """
+
+    capabilities: ClassVar[frozenset[str]] = WorkerSpec.capabilities | {"pool"}
+
+    replicas: int | None = attrs.field(factory=lambda: os.cpu_count() or 1, kw_only=True)
+    concurrency: int = attrs.field(default=1, kw_only=True)
+    circuit: Circuit | None = attrs.field(default=Circuit(), kw_only=True)
+    abandon_timeout: float | None = attrs.field(default=5, kw_only=True, metadata=SECONDS)
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        check_count(self.subject, "replicas", self.replicas)
