@@ -5,13 +5,16 @@ Run: python benchmarks/tasks.py
 
 import compileall
 import gc
+import importlib.util
 import logging
+import shutil
 import statistics
 import subprocess
 import sys
 import time
 import tracemalloc
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 import trio
 import trio.testing
@@ -49,6 +52,15 @@ async def supervised(tasks: list[Task]) -> None:
     await run_tree(tree_of(tasks))
 
 
+async def triotp(tasks: list[Task]) -> None:
+    import logbook
+    from triotp import supervisor
+
+    with logbook.NullHandler().applicationbound():
+        children = [supervisor.child_spec(f"t{number}", task, []) for number, task in enumerate(tasks)]
+        await supervisor.start(children, supervisor.options(max_restarts=10**6))
+
+
 async def crashes(supervise: Supervise, siblings: int, count: int, gauge: Callable[[], float]) -> float:
     """Return by how much `gauge` grows over `count` crashes, after 2,000 to warm up."""
     go, done, readings, runs = trio.Event(), trio.Event(), [], 0
@@ -71,6 +83,13 @@ async def crashes(supervise: Supervise, siblings: int, count: int, gauge: Callab
         await done.wait()
         nursery.cancel_scope.cancel()
     return readings[1] - readings[0]
+
+
+def erlang_restart_time() -> float | None:
+    """Return the microseconds of the same crash loop under OTP's supervisor, if Erlang is installed."""
+    if not shutil.which("escript"):
+        return None
+    return float(subprocess.check_output(["escript", Path(__file__).with_name("restarts.escript")]))
 
 
 def restart_times(cases: list[tuple[Supervise, int]]) -> list[float]:
@@ -130,6 +149,15 @@ def main() -> None:
     loop, few, many = restart_times([(bare, 10), (supervised, 10), (supervised, 10_000)])
     row("crash to running, 10 siblings", few, "a bare respawn loop", loop, "us")
     row("crash to running, 10,000 siblings", many, "with 10 siblings", few, "us")
+    if importlib.util.find_spec("triotp"):
+        ours, theirs = restart_times([(supervised, 10), (triotp, 10)])
+        row("crash to running, 10 siblings", ours, "triotp", theirs, "us")
+    else:
+        print("triotp is skipped: pip install triotp (it needs Python 3.13)")
+    if erlang := erlang_restart_time():
+        row("crash to running, 10 siblings", few, "Erlang/OTP", erlang, "us")
+    else:
+        print("Erlang is skipped: escript is not on PATH")
     small, *larger = (trio.run(lifecycle, count) for count in (1000, 10_000, 100_000))
     for count, times in zip((10_000, 100_000), larger, strict=True):
         for what, large, base in zip(("start", "status", "stop"), times, small, strict=True):

@@ -13,14 +13,16 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import trio
-import trio_websocket
 
 from .gate import Gate, Refusal
-from .session import MAX_MESSAGE_BYTES, Session
 from .table import Operations
 
 if TYPE_CHECKING:
+    import trio_websocket
+
     from nursery_sup.tree.handle import Tree
+
+    from .session import Session
 
 HANDSHAKE_SECONDS = 5
 MAX_CONNECTIONS = 500
@@ -163,6 +165,11 @@ class Server:
     async def _converse(
         self, connection: _Connection, nursery: trio.Nursery, stream: Any, gate: Gate
     ) -> None:
+        # Loaded for the first client: a tree that nobody steers is spared their memory.
+        import trio_websocket
+
+        from .session import MAX_MESSAGE_BYTES, Session
+
         # The library would wait out the deadline for a client that has left, or that does not speak TLS.
         if not await connection.stream.socket.recv(1, socket.MSG_PEEK):
             return

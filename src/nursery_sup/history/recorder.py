@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .spec import HistorySpec
 
 #: A round takes this many events, after this pause. That bounds what a crash loop can cost the tree.
-EVENTS_PER_ROUND: Final = 500
+EVENTS_PER_ROUND: Final = 250
 PAUSE: Final = 0.25
 #: How many events may wait for a round, and how many rows for a database that cannot be written.
 BACKLOG: Final = 30_000

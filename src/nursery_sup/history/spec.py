@@ -32,7 +32,7 @@ class HistorySpec(ChildSpec):
     file: str | Path | None = attrs.field(default=None, metadata={"unit": "path"})
     keep: float = attrs.field(default=30 * 86400, kw_only=True, metadata=SECONDS)
     max_size: int = attrs.field(default=200_000_000, kw_only=True, metadata={"unit": "bytes"})
-    sample_every: float | None = attrs.field(default=60, kw_only=True, metadata=SECONDS)
+    sample_every: float | None = attrs.field(default=120, kw_only=True, metadata=SECONDS)
     logs: bool = attrs.field(default=True, kw_only=True)
     stop_timeout: float | None = attrs.field(default=10, kw_only=True, metadata=SECONDS)
 

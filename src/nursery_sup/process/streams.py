@@ -89,7 +89,11 @@ class Tap:
     def _pour(self) -> None:
         """Move a flood that nobody is looking at, through a wider pipe and one reused buffer."""
         buffer = self._station.facilities.flood_buffer
+        # Other children's restarts wait for this turn, so it is bounded in bytes as well as in reads.
+        until = self._station.ring.end + FLOOD_SIZE
         for _ in range(1 if self._station.feeds else _BURST):
+            if self._station.ring.end >= until:
+                return
             try:
                 size = os.readv(self.fd, [buffer])
             except BlockingIOError:

@@ -16,12 +16,15 @@ class Gauge:
 
     def __init__(self, process: Process) -> None:
         self._process = process
+        self._members: dict[int, psutil.Process] = {}  # Making one costs as much as asking it.
         self._last: tuple[float, float] | None = None
 
     def sample(self, uptime: float) -> Usage:
         cpu, memory, descriptors, threads, count = 0.0, 0, 0, 0, 0
+        known, self._members = self._members, {}
         for pid in self._process.members():
-            with suppress(psutil.Error), (member := psutil.Process(pid)).oneshot():
+            with suppress(psutil.Error), (member := known.get(pid) or psutil.Process(pid)).oneshot():
+                self._members[pid] = member
                 # A member's own reaped children are gone from the family, but their time is not.
                 cpu += sum(member.cpu_times()[:4])
                 memory += member.memory_info().rss

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from .timers import Timer
     from .waiters import Goal, Waiter
 
+#: The path of the services' own root.
+SERVICES = "@"
+
 
 class Child(abc.ABC):
     """What outlives the runs of one child."""
@@ -46,6 +49,7 @@ class Child(abc.ABC):
         "finished",
         "held",
         "index",
+        "is_service",
         "kept",
         "last_exit",
         "parent",
@@ -70,6 +74,7 @@ class Child(abc.ABC):
         self.engine = engine
         self.parent = parent
         self.path = path
+        self.is_service: bool = parent.is_service if parent is not None else path == SERVICES
         self.index = 0
         self.declared = spec  # As the user wrote it. `spec` differs for a set of replicas.
         self.spec = spec
@@ -158,14 +163,11 @@ class Child(abc.ABC):
             child = child.parent
 
     def emit(self, event: events.Event, exception: BaseException | None = None) -> None:
-        if not self.engine.services or not self.is_service():
+        if not self.is_service:
             self.engine.stream.publish(self.path, event, exception)
         elif self.parent is not None and (exception is not None or event.level > events.Event.level):
             event.path = self.path
             log(event, exception)
-
-    def is_service(self) -> bool:
-        return any(each is self.engine.services for each in self.lineage())
 
     def enter(self, state: State, reason: str) -> None:
         self.state = state

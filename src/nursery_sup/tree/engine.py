@@ -11,7 +11,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import trio
 
-from .child import Child
+from .child import SERVICES, Child
 from .errors import StartFailed, SupervisionError, SupervisorGaveUp, TreeClosed
 from .handle import Tree
 from .job import Job
@@ -58,7 +58,7 @@ class Engine:
         self.root = Supervisor(self, None, check_root(spec), "")
         if services:
             spec = SupervisorSpec("services", services, restart_limit=None, child_backoff="standard")
-            self.services = Supervisor(self, None, check_root(spec), "@")
+            self.services = Supervisor(self, None, check_root(spec), SERVICES)
 
     @staticmethod
     def shape(spec: ChildSpec) -> type[Child]:

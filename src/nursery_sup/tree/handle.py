@@ -273,7 +273,7 @@ class Tree(Capabilities):
         """Stop the whole tree in order. The block that opened it ends quietly."""
         self._engine.act(self._engine.close)
         run = current_run.get(None)
-        if run is not None and run.child.engine is self._engine and not run.child.is_service():
+        if run is not None and run.child.engine is self._engine and not run.child.is_service:
             await RunContext(run).wait_stop_requested()
         else:
             await self._engine.ended.wait()

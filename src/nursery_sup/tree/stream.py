@@ -40,7 +40,9 @@ class EventStream:
             if exception is not None and isinstance(event, Ended):
                 event.traceback = self._traceback(event, exception)
             for subscriber in self.subscribers:
-                subscriber._put(event)
+                subscriber._queue.append(event)
+                if len(subscriber._queue) == 1:  # Readers park only while it is empty.
+                    subscriber._wake.unpark_all()
         if exception is not None or logger.isEnabledFor(event.level):
             if self.unlogged is None:
                 log(event, exception)
@@ -147,8 +149,3 @@ class Subscription:
             self._queue.popleft()
         self._seen = event.seq
         return event
-
-    def _put(self, event: Event) -> None:
-        self._queue.append(event)
-        if self._wake:
-            self._wake.unpark_all()
