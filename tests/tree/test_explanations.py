@@ -80,6 +80,13 @@ async def test_why_follows_an_escalation_down_to_the_child_that_began_it(lab, au
         assert tree.why("s/b").startswith("s/b is stopped because s gave up because s/a crashed")
 
 
+async def test_why_names_the_first_cause_for_a_child_of_a_restarted_supervisor(lab, autojump_clock):
+    spec = root(lab.task("db"), SupervisorSpec("s", [lab.task("a")]), strategy="rest_for_one")
+    async with open_tree(spec) as tree:
+        await lab.crash("db")
+        assert tree.why("s/a").startswith("s/a is running; it started because sibling db crashed")
+
+
 async def test_stack_shows_where_a_task_and_its_subtasks_wait():
     async def read_forever():
         await trio.Event().wait()

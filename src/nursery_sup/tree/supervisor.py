@@ -146,13 +146,17 @@ class Supervisor(Child):
             self.populate()
         self.budget, self._shut_down_for, self.gave_up = decisions.Budget(), None, False
         starters = [child for child in self.children.values() if self._starts_with_it(child)]
-        reason = f"{self.label} restarted" if self._used else "its supervisor started"
+        reason = self._for_children(self.reason) if self._used else "its supervisor started"
         for child in starters:
             child.want("boot", reason, automatic=self.automatic and child.last_exit is not None)
         self._used = True
         self.start_line.join(starters)
         self.time_start(run)
         self.engine.poke(self)
+
+    def _for_children(self, reason: str) -> str:
+        """Reword one of its own reasons, in which "it" is this supervisor."""
+        return self.label + reason[2:] if reason.startswith("it ") else reason
 
     def _starts_with_it(self, child: Child) -> bool:
         if child in self.resumed:
@@ -164,7 +168,7 @@ class Supervisor(Child):
         if run.verdict is not None:
             why = f"{self.label} {run.verdict.summary}"
         elif (reason := run.stop_reason) is not None and not self.engine.closing:
-            why = self.label + reason[2:] if reason.startswith("it ") else reason
+            why = self._for_children(reason)
         self.stop_in_order(list(self.children.values()), why)
         self.stop_line.join(child for child in self.live if child.run is not None and not child.run.stuck)
         if run.spec.stop_timeout is not None:
