@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from nursery_sup.config.finding import foreign_format
 from nursery_sup.config.problems import ConfigError
 from nursery_sup.control.errors import Disconnected, Unreachable
 from nursery_sup.daemon.errors import DaemonError, NotRunning
@@ -45,7 +46,8 @@ def run_command(words: tuple[str, ...], profile: str | None) -> None:
     """Run the tree in the foreground, printing its output.
 
     With CHILD paths or globs, only they and what they depend on are started. SIGTERM or Ctrl-C stops the
-    tree in order; SIGHUP reloads the file. It can be PID 1 of a container.
+    tree in order; SIGHUP reloads the file. It can be PID 1 of a container. FILE may also be a
+    supervisord.conf or a Procfile.
     """
     from nursery_sup.daemon.init import step_down_from_pid_1
 
@@ -61,6 +63,8 @@ def run_command(words: tuple[str, ...], profile: str | None) -> None:
 def _is_config(word: str) -> bool:
     """A child may have the name of its folder or its program, so neither counts as a config file."""
     if word.lower().endswith((".yaml", ".yml", ".toml", ".json")) or word.startswith((".", "/")):
+        return True
+    if foreign_format(word) and os.path.isfile(word):
         return True
     return os.path.isfile(word) and not os.access(word, os.X_OK)
 

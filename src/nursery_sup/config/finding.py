@@ -42,6 +42,16 @@ def discover_in(folder: str) -> str | None:
     return file
 
 
+def foreign_format(path: str) -> str | None:
+    """The other supervisor whose file this is, by its name, among those that can be run as they are."""
+    name = os.path.basename(path).lower()
+    if name.endswith((".yaml", ".yml", ".toml", ".json")):
+        return None
+    if "procfile" in name.split("."):
+        return "procfile"
+    return "supervisord" if name.endswith((".conf", ".ini", ".supervisor")) else None
+
+
 def folders_upwards() -> list[str]:
     """The current folder and those above it, nearest first."""
     folders = [current_folder()]

@@ -1,6 +1,7 @@
 """From a file, or from data, to specs."""
 
 import contextlib
+import importlib
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +15,7 @@ from . import forms, kinds
 from .children import ChildReader
 from .composing import Sources, Templates, with_profile
 from .document import Node, from_data
-from .finding import absolute, current_folder
+from .finding import absolute, current_folder, foreign_format
 from .policies import BUILT_IN, Policy
 from .problems import ConfigError, Place, Problem
 from .structuring import Noted, Structurer
@@ -44,6 +45,7 @@ def load(
 ) -> Config:
     """Read a YAML, TOML or JSON file, and what it includes. It imports the modules that the file names.
 
+    A supervisord.conf or a Procfile is read as `import` reads it, with its notes as warnings.
     Variables come from `environment` (by default the process's), then from the `.env` beside the file.
 
     Raises:
@@ -57,7 +59,7 @@ def load(
     try:
         variables = {**read_dotenv(os.path.join(folder, ".env"), given, warnings), **given}
         sources = Sources(variables, problems)
-        document = with_profile(sources.read(file), profile)
+        document = with_profile(read_whole(file, sources, given, warnings), profile)
         config = _understand(document, Structurer(folder, sources.folders, problems), variables, folder)
     except ConfigError as error:
         problems += error.problems
@@ -66,6 +68,17 @@ def load(
     if problems:
         raise ConfigError.of(problems)
     return attrs.evolve(config, warnings=tuple(warnings))
+
+
+def read_whole(file: str, sources: Sources, environment: Mapping[str, str], warnings: list[Problem]) -> Node:
+    """A file with all that it includes, in our keys, whichever supervisor it was written for."""
+    if (format := foreign_format(file)) is None:
+        return sources.read(file)
+    # Importers are a layer above this one.
+    imported = importlib.import_module("nursery_sup.migrate").import_file(file, format, environment)
+    warnings += [note for note in imported.notes if note not in warnings]
+    document: Node = imported.document()
+    return document
 
 
 def _understand(document: Node, read: Structurer, variables: Mapping[str, str], folder: str) -> Config:
@@ -87,6 +100,7 @@ def _understand(document: Node, read: Structurer, variables: Mapping[str, str], 
     elif entries["children"].is_null:
         read.note(entries["children"].place, "children has no value. List them, or write `children: []`.")
     name = "".join(filter(str.isprintable, os.path.basename(folder))).strip()[:100] or "root"
+    name = name.replace("${", "$${")  # A folder's name is not a reference.
     spec = reader.root(Node(entries, document.place), name, (*SECTIONS, *kinds.SERVICES))
     try:
         check_root(spec)
