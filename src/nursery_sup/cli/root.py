@@ -47,6 +47,7 @@ COMMANDS = {
         "policy": "policy",
         "schedule": "schedule",
     },
+    "Move in and out": {"import": "migrating", "export": "deploying"},
     "Find trees": {"daemons": "looking", "hosts": "hosts"},
 }
 _MODULES = {name: module for section in COMMANDS.values() for name, module in section.items()}

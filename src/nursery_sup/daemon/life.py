@@ -30,6 +30,7 @@ from .keeper import Keeper, read_config
 from .launch import Options
 from .plan import declared
 from .site import HISTORY_FILE, state_home
+from .systemd import Notifier
 from .terminal import Terminal
 
 _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2}
@@ -63,6 +64,7 @@ class Daemon:
         self._legacy = legacy or {}
         self._generation: int = self._legacy.get("generation", 0) + 1
         self._terminal = Terminal()
+        self._notifier = Notifier(foreground=not options.background)
         self._claim = Claim.inherit(site, profile, legacy["claim"]) if legacy else Claim.take(site, profile)
         config = read_config(site.file, profile)
         width = max(len(path) + 2 * (spec.replicas is not None) for path, spec in declared(config.spec))
@@ -142,8 +144,11 @@ class Daemon:
                         await tree.stop("")
                     self._server.nursery.start_soon(_finish_handover, tree)
                 logger.info("%s runs as pid %d", self._options.site.title, os.getpid())
+                self._server.nursery.start_soon(self._notifier.feed_watchdog)
+                self._server.nursery.start_soon(self._notifier.announce, tree)
                 context.ready()
                 await context.wait_stop_requested()
+                self._notifier.stopping()
             await self._server.close(f"the daemon has stopped: {self._ending}")
 
     async def _answer_signals(self, signals: AsyncIterator[int], server: Server, channel: Channel) -> None:
@@ -156,6 +161,7 @@ class Daemon:
                 server.nursery.start_soon(self._reload, server.tree)
             elif not stopping:
                 stopping = True
+                self._notifier.stopping()
                 self._ending = f"it got {signal.Signals(number).name}"
                 again = "; press Ctrl-C again to kill the children" * (number == signal.SIGINT)
                 logger.info("stopping, because %s%s", self._ending, again)
