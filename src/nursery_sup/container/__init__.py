@@ -1,0 +1,5 @@
+"""Docker and Podman containers as children."""
+
+from .spec import ContainerSpec
+
+__all__ = ["ContainerSpec"]

@@ -1,0 +1,101 @@
+"""One run of a container: the engine's client as a process, between a sweep and a removal."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import trio
+
+from ..process.env_file import read_env_file
+from ..process.events import CannotStart
+from ..process.facilities import open_for_tree
+from ..process.run import Run
+from ..process.station import Station
+from ..process.surroundings import absolute
+from ..process.values import argv_of
+from ..tree.status import Exit
+from .removal import Claim
+
+if TYPE_CHECKING:
+    from ..tree.context import RunContext
+    from .spec import ContainerSpec
+
+# Values reach the container through the client's environment, where `ps` does not show them. These would
+# change the client itself, so they go on its command line.
+_STEERS_THE_CLIENT = re.compile(r"PATH|HOME|USER|TMPDIR|(XDG|LD|DOCKER|CONTAINERS?|PODMAN)_.*|.*_PROXY", re.I)
+
+
+class _ContainerRun(Run):
+    #: The words that run a command inside.
+    enter: Sequence[str] = ()
+
+    async def run_command(self, command: str | Sequence[str], *, quiet: bool = False) -> str | None:
+        return await super().run_command((*self.enter, *argv_of(command)), quiet=quiet)
+
+
+async def run_container(spec: ContainerSpec, context: RunContext) -> Exit:
+    engine, tree = spec.engine_words, context.tree.status().name
+    claim = Claim(engine, tree, context.path, absolute(spec.cwd or ""))
+    facilities = await context.shared("processes", lambda: open_for_tree(tree))
+    station = context.keep("process", lambda: Station(facilities, context))
+    context.offer("logs", station, lasting=True)
+    try:
+        try:
+            env = _environment(spec, context.replica)
+            with trio.CancelScope() as scope:
+                context.on_stop(scope.cancel)
+                await claim.take()
+        except CannotStart as error:
+            return Exit(error=str(error))
+        if context.stop_requested:
+            return Exit(ok=True)
+        hidden = {name: value for name, value in env.items() if not _STEERS_THE_CLIENT.fullmatch(name)}
+        settings = [f"--env={name}" if name in hidden else f"--env={name}={env[name]}" for name in env]
+        command = [*engine, "run", f"--name={claim.name}", *settings, *_arguments(spec)]
+        client = spec.client(command, env=hidden, env_file=None, ready=spec.ready or claim.has_started)
+        run = _ContainerRun(client, context, station)
+        run.enter = [*engine, "exec", claim.name]
+        context.describe(container=claim.name, image=spec.image)
+        ended = await run.live()
+        if ended.ok and spec.ready is None and not context.stop_requested:
+            context.ready()  # It began and ended between two looks.
+    finally:
+        failure = await claim.release(spec.cancel_timeout * 0.5)
+    if failure:
+        error_text = f"has ended, but its container {claim.name} could not be removed: {failure}"
+        return dataclasses.replace(ended, ok=False, error=error_text)
+    return ended
+
+
+def _environment(spec: ContainerSpec, replica: int | None) -> dict[str, str]:
+    env = {} if replica is None else {spec.replica_env: str(replica)}
+    if spec.env_file is not None:
+        env |= read_env_file(absolute(spec.env_file), {**os.environ, **spec.env})
+    return env | dict(spec.env)
+
+
+def _arguments(spec: ContainerSpec) -> list[str]:
+    # The supervisor keeps `stop_timeout`. By the time that the engine is told to remove, it has run out.
+    words = ["--stop-timeout=0"]
+    words += [f"--publish={_published(port)}" for port in spec.ports]
+    for volume in spec.volumes:
+        source, _, rest = volume.partition(":")
+        if source.startswith((".", "~")) or "/" in source:
+            source = os.path.normpath(os.path.join(absolute(spec.cwd or ""), os.path.expanduser(source)))
+        words.append(f"--volume={source}:{rest}")
+    if spec.cpus is not None:
+        words.append(f"--cpus={spec.cpus}")
+    if spec.memory is not None:
+        words.append(f"--memory={spec.memory}")
+    return [*words, *spec.options, spec.image, *(argv_of(spec.command) if spec.command else ())]
+
+
+def _published(port: str) -> str:
+    """With no address, the engine would open it to the whole network, and past most firewalls."""
+    if ":" not in port:
+        port = f"{port.partition('/')[0]}:{port}"
+    return f"127.0.0.1:{port}" if port.count(":") == 1 else port
