@@ -16,12 +16,13 @@ from .errors import StartFailed, SupervisionError, SupervisorGaveUp, TreeClosed
 from .handle import Tree
 from .job import Job
 from .leaf import Leaf
+from .replicas import ReplicaSet
 from .resources import Resources
 from .run import Fault, Run
 from .specs import ChildSpec, SupervisorSpec, check_root
 from .status import Exit
 from .stream import EventStream
-from .supervisor import ReplicaSet, Supervisor
+from .supervisor import Supervisor
 from .timers import Timers
 from .waiters import Waiter
 

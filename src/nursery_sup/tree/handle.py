@@ -15,11 +15,11 @@ from .errors import NotSupported, SupervisionError
 from .leaf import Leaf
 from .reconcile import Move
 from .render import render_tree
+from .replicas import ReplicaSet
 from .run import current_run
 from .specs import MAX_REPLICAS, ChildSpec, SupervisorSpec, check_root
 from .status import Changes, ChildStatus, Exit, describe_error
 from .stream import Subscription
-from .supervisor import ReplicaSet
 from .waiters import Waiter, wait_all
 
 if TYPE_CHECKING:

@@ -7,11 +7,12 @@ import attrs
 from . import requests
 from .child import Child
 from .leaf import Leaf
+from .replicas import ReplicaSet
 from .run import Run
 from .sameness import same
 from .specs import ChildSpec, SupervisorSpec
 from .status import Changes
-from .supervisor import ReplicaSet, Supervisor
+from .supervisor import Supervisor
 from .waiters import Waiter
 
 #: Options that only the supervisor reads, so that a run need not end for them.

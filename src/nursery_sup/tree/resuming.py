@@ -2,9 +2,10 @@
 
 from .child import Child
 from .job import Job
+from .replicas import ReplicaSet
 from .run import Fault
 from .status import ChildStatus
-from .supervisor import ReplicaSet, Supervisor
+from .supervisor import Supervisor
 
 
 def resume(child: Child, before: ChildStatus) -> None:
