@@ -35,6 +35,12 @@ async def test_a_call_fails_with_the_cause_of_death_and_the_next_waits_for_the_r
         assert tree.status("w").restarts == 1
 
 
+async def test_an_rlimit_on_memory_fails_the_call_that_passes_it():
+    async with open_tree(root(worker(limits={"rlimits": {"as": 1_000_000_000}}))) as tree:
+        with pytest.raises(ns.RemoteError, match="MemoryError"):
+            await tree.call("w", "grow", 2_000_000_000)
+
+
 async def test_only_an_idempotent_call_is_retried(tmp_path):
     async with open_tree(root(worker())) as tree:
         with pytest.raises(ns.WorkerDied):

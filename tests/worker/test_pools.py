@@ -53,6 +53,41 @@ async def test_resizing_loses_no_call(host):
         assert (sorted(host.outcomes), len(tree.status("p").children)) == (list(range(6)), 1)
 
 
+async def test_a_pool_without_workers_fails_its_calls_and_can_be_filled_again(host):
+    async with open_tree(root(pool(1, host=host.functions))) as tree:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(tree.call, "p", "hold")
+            await host.heard()
+            nursery.start_soon(host.collect, tree.call, "p", "echo")
+            nursery.start_soon(tree.scale, "p", 0)
+            await trio.testing.wait_all_tasks_blocked()
+            host.release()
+        await host.collect(tree.call, "p", "echo")
+        assert [type(each) for each in host.outcomes] == [ns.NotSupported] * 2
+        await tree.scale("p", 2)
+        assert await tree.call("p", "echo", 1) == 1
+
+
+async def test_no_call_is_left_waiting_while_a_pool_is_restarted_changed_and_removed():
+    async def caller():
+        while not removed:
+            result = await outcome(tree.call, "p", "echo", 1)
+            assert result == 1 or isinstance(result, ns.NotSupported | ns.ChildNotFound)
+            await trio.sleep(0.005)
+
+    removed = False
+    async with open_tree(root(pool())) as tree, trio.open_nursery() as nursery:
+        for _ in range(8):
+            nursery.start_soon(caller)
+        await tree.scale("p", 3)
+        await tree.restart("p")
+        await tree.restart("")
+        await tree.apply(root(pool(concurrency=2)))
+        assert await tree.call("p", "echo", 2) == 2
+        await tree.remove("p")
+        removed = True
+
+
 async def test_recycling_after_a_number_of_calls_spends_no_restart():
     async with open_tree(root(pool(1, recycle_calls=3), restart_limit=ns.RestartLimit(0))) as tree:
         assert list(Counter([await tree.call("p", "pid") for _ in range(8)]).values()) == [3, 3, 2]

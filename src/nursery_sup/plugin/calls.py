@@ -23,6 +23,7 @@ class PluginCalls:
         self.serving: PluginRun | None = None
         self._metrics = CallMetrics()
         self._waiting = 0
+        self._closed = False
         self._arrival = trio.lowlevel.ParkingLot()
 
     def join(self, run: PluginRun) -> None:
@@ -33,6 +34,11 @@ class PluginCalls:
     def leave(self, run: PluginRun) -> None:
         if self.serving is run:
             self.serving = None
+
+    def close(self) -> None:
+        """Its child was dropped, so no run will come."""
+        self._closed = True
+        self._arrival.unpark_all()
 
     async def ask(self, request: Request) -> Any:
         path, began, failed = self.context.path, trio.current_time(), False
@@ -57,7 +63,7 @@ class PluginCalls:
 
     async def _wait_for_run(self) -> None:
         tree, path = self.context.tree, self.context.path
-        if tree.status(path).state in ("stopped", "failed"):
+        if self._closed or tree.status(path).state in ("stopped", "failed"):
             raise NotSupported(f'"{path}" takes no calls now:\n{tree.why(path)}', hint="Start it first.")
 
         async def watch() -> None:

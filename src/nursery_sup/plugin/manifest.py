@@ -39,7 +39,7 @@ def read_manifest(path: str, python: str | None) -> Manifest:
     if executable.endswith(".py"):
         own = (os.path.join(folder, name, "bin", "python") for name in (".venv", "venv"))
         command = (next(filter(os.path.lexists, own), python or sys.executable), "-u", executable)
-    return Manifest(str(data.get("id", "")), str(data.get("version", "")), command)
+    return Manifest(str(data.get("id") or ""), str(data.get("version") or ""), command)
 
 
 def _parse(path: str) -> dict[str, Any]:

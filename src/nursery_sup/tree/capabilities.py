@@ -303,9 +303,10 @@ class Capabilities(abc.ABC):
             NotSupported: this kind of child takes no calls, or it is stopped.
         """
         request = _request(path, "call", method, args, kwargs, timeout)
-        if idempotent:
-            check_count(f'call to "{path}"', "retries", retries)
-        for failures in range(1, retries + 1 if idempotent else 1):
+        if not idempotent:
+            return await self._ask(path, request)
+        check_count(f'call to "{path}"', "retries", retries)
+        for failures in range(1, retries + 1):
             try:
                 return await self._ask(path, request)
             except WorkerDied:

@@ -150,6 +150,26 @@ class Dispatcher:
         self._circuit: Circuit | None = None
         self._room = trio.lowlevel.ParkingLot()
         self._latest: WorkerRun | None = None
+        self._pool: Dispatcher | None = None
+        self._members = 0
+        self._closed = False
+
+    def belong_to(self, pool: Dispatcher | None) -> None:
+        """Keep `pool` open for as long as this worker is in the tree."""
+        before, self._pool = self._pool, pool
+        if pool is not None:
+            pool._members += 1
+        if before is not None:
+            before._members -= 1
+            if not before._members:
+                before.close()
+
+    def close(self) -> None:
+        """Its child was dropped. Another at the same path has its own queue, so these calls must end."""
+        self._closed = True
+        self.belong_to(None)
+        for call in list(self.queue.values()):
+            call.finish(None, self._gone())
 
     def use_circuit(self, circuit: Circuit | None) -> None:
         before, self._circuit = self._circuit, circuit
@@ -250,8 +270,10 @@ class Dispatcher:
     async def wait_down(self) -> SupervisionError:
         """Wait until no worker is going to come, and return the error that says so."""
         try:
-            while True:
+            while not self._closed:
                 status = self._tree.status(self.path)
+                if status.kind == "replicas" and not status.children:
+                    break
                 children = status.children or (status,)
                 coming = [each for each in children if each.state not in ("stopped", "failed")]
                 if not coming:
@@ -260,6 +282,10 @@ class Dispatcher:
                 await self._tree.wait_stopped(coming[0].path)
         except SupervisionError as error:
             return error
+        return self._gone()
+
+    def _gone(self) -> NotSupported:
+        return NotSupported(f'"{self.path}" has no workers left', path=self.path, hint="Add or scale it.")
 
     async def _wait_for_room(self, call: Call) -> None:
         if self.spec.when_full == "fail":

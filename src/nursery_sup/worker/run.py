@@ -63,6 +63,7 @@ class WorkerRun:
         self.last_call = 0
         self.own = context.keep("calls", lambda: Dispatcher(context.tree, context.path, spec))
         self._pool = self._find_pool() if "pool" in spec.capabilities else None
+        self.own.belong_to(self._pool)
         self._dispatchers = [self.own] if self._pool is None else [self.own, self._pool]
         self._front = self._dispatchers[-1]
         self._escort = Escort(context)
@@ -229,7 +230,8 @@ class WorkerRun:
             if self.spec.recycle_memory is not None:
                 self._weigh(self.spec.recycle_memory)
             for dispatcher in self._dispatchers:
-                dispatcher.pump()
+                if dispatcher.queue:
+                    dispatcher.pump()
             call.finish(message.get("value"), error)
             self._check_quiet()
         elif kind == "log":
