@@ -59,9 +59,15 @@ def test_node_drives_a_tree(serve):
 
 def test_every_method_of_the_handle_is_an_operation(websocket):
     methods = {method["name"] for method in call(websocket, "rpc.discover")["result"]["methods"]}
-    # `add` and `apply` are not offered here. `spec` holds secrets, and the rest make sense only in process.
+    # What runs code is not offered here. `spec` holds secrets, and the rest make sense only in process.
     missing = {name for name in dir(Tree) if not name.startswith("_")} - methods
-    assert missing <= {"add", "apply", "spec", "capability", "follow_logs", "resume", "service"}
+    assert missing - {"add", "apply", "load_script", "run_script"} <= {
+        "spec",
+        "capability",
+        "follow_logs",
+        "resume",
+        "service",
+    }
 
 
 def test_discover_describes_parameters_and_results(websocket):
