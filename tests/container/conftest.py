@@ -74,8 +74,9 @@ def store():
             yield podman
         finally:
             for cgroup in glob.glob(f"/sys/fs/cgroup/**/{podman.cgroup}", recursive=True):
-                with contextlib.suppress(OSError):
-                    os.rmdir(cgroup)
+                for inner, _, _ in os.walk(cgroup, topdown=False):
+                    with contextlib.suppress(OSError):
+                        os.rmdir(inner)
 
 
 @pytest.fixture

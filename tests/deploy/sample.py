@@ -16,12 +16,13 @@ time.sleep(600)
 """
 REPORTER = f"""
   - name: reporter
+    replicas: 1
     command: [{json.dumps(sys.executable)}, -c, {json.dumps(_REPORT)}, {_WRITTEN}]
     env: {{ODD: {_WRITTEN}, KEY: "${{API_KEY}}"}}
 """
 JOB = """
   - name: backup
-    command: echo done > backup.txt
+    command: echo ${WORD:-done} > backup.txt
     schedule: {cron: "0 3 * * 5-7", timezone: Europe/Paris, timeout: 1h}
 """
 TREE = f"""

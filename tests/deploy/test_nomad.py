@@ -29,7 +29,7 @@ client {
   }
 }
 """
-# As root, Nomad would make cgroups. Inside this user namespace it is an ordinary user.
+# As root, Nomad would make cgroups. In here it is an ordinary user, and cannot see the machine's.
 UNSHARE = [
     "unshare",
     "--map-user=1000",
@@ -39,6 +39,7 @@ UNSHARE = [
     "--mount-proc",
     "--kill-child",
 ]
+ISOLATE = "ip link set lo up && mount -t tmpfs -o ro none /sys/fs/cgroup"
 
 
 @pytest.fixture
@@ -46,11 +47,15 @@ def nomad(tmp_path):
     for program in ("nomad", "unshare", "nsenter", "ip"):
         if not shutil.which(program):
             pytest.skip(f"{program} is not installed")
-    if subprocess.run([*UNSHARE, "true"], capture_output=True).returncode:
+    if subprocess.run([*UNSHARE, "sh", "-c", ISOLATE], capture_output=True).returncode:
         pytest.skip("namespaces cannot be made here")
     (tmp_path / "agent.hcl").write_text(AGENT)
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
-    start = "ip link set lo up && nomad agent -dev -config agent.hcl > agent.log 2>&1 & echo started; wait"
+    start = f"""
+        {ISOLATE} || exit
+        nomad agent -dev -config agent.hcl > agent.log 2>&1 &
+        echo started; wait
+    """
     agent = subprocess.Popen(
         [*UNSHARE, "sh", "-c", start], cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True
     )

@@ -114,3 +114,15 @@ def test_an_ecosystem_file_reads_the_same_in_each_language(tmp_path, name):
 def test_javascript_without_node_says_so(tmp_path):
     with pytest.raises(ConfigError, match="needs Node"):
         bring(tmp_path, "ecosystem.config.js", "module.exports = {}", PATH=str(tmp_path))
+
+
+def test_json_may_be_as_loose_as_pm2_allows(tmp_path):
+    text = '// mine\n{"apps": [{"script": "a", /* b,\n] */ "args": ["http://x/*,]",],\n"vizion": false,},],}'
+    children, notes = bring(tmp_path, "pm2.json", text)
+    assert children["a"].command == ("a", "http://x/*,]")
+    assert [line for line, _ in notes] == [4]
+
+
+def test_a_pasted_no_break_space_is_pointed_out(tmp_path):
+    [(line, message)] = bring(tmp_path, "Procfile", "web: serve\xa0-a")[1]
+    assert (line, "no-break space" in message) == (1, True)

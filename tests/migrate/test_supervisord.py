@@ -84,9 +84,9 @@ def test_a_file_from_windows_reads_like_a_clean_one(project, encoding):
     assert project.run("import", FILE) == expected
 
 
-def test_it_runs_directly_stopping_in_reverse_priority_and_waiting_for_no_failure(project):
+def test_it_runs_directly_stopping_in_reverse_priority_and_going_past_a_failure(project):
     project.write('trap "echo $1 >> stopped; exit" TERM; echo $1 >> started; sleep 600 & wait', "s.sh")
-    programs = {"app": ("sh s.sh app", 30), "db": ("sh s.sh db", 10), "bad": ("false", 20)}
+    programs = {"app": ("sh s.sh app", 30), "db": ("sh s.sh db", 10), "bad": ("./missing", 20)}
     sections = [f"[program:{n}]\ncommand={c}\npriority={p}\nstartretries=1" for n, (c, p) in programs.items()]
     project.write("\n".join(sections), FILE)
     daemon = project.spawn("run", FILE)
@@ -103,3 +103,8 @@ def test_an_exit_within_startsecs_is_retried_and_then_final(project):
     project.run("up", "--no-wait")
     eventually(lambda: project.children()["w"]["state"] == "failed")
     assert project.read("runs") == "run\nrun\n"
+
+
+def test_a_device_that_a_variable_names_is_not_taken_for_a_file(tmp_path):
+    children, _ = bring(tmp_path, FILE, "[program:w]\ncommand=w\nstdout_logfile=%(ENV_L)s", L="/dev/stdout")
+    assert (children["w"].log.stderr_file, children["w"].log.max_size) == (None, None)

@@ -18,6 +18,8 @@ from nursery_sup.tree.specs import ChildSpec, SupervisorSpec
 PROGRAM = (sys.executable, "-P", "-m", "nursery_sup")
 #: Variables that any machine has values of its own for.
 AMBIENT = frozenset({"HOME", "PATH", "USER", "LOGNAME", "HOSTNAME", "PWD", "TMPDIR"})
+#: After its name, this stands in for the value of a variable that only the target has.
+UNSET = "-is-not-set"
 
 _REFERENCE = re.compile(r"(?<!\$)\$\{([A-Za-z_]\w*)(:?-)?", re.ASCII)
 _STOP_MARGIN = 5
@@ -68,7 +70,7 @@ def read_source(file: str, profile: str | None = None, name: str | None = None) 
     sources = Sources({**dotenv, **os.environ}, [])
     document = with_profile(read_whole(file, sources, os.environ, []), profile)
     unset = {
-        each: "unset" for each, needed in variables_of(document).items() if needed and each not in dotenv
+        each: each + UNSET for each, needed in variables_of(document).items() if needed and each not in dotenv
     }
     config = load(file, profile=profile, environment={**unset, **os.environ})
     templates = Templates(document.entries("the file").get("templates", Node({})))

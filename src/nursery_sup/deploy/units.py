@@ -13,7 +13,7 @@ from nursery_sup.schedule import Schedule
 from nursery_sup.tree.specs import ChildSpec, SupervisorSpec, needs_of
 
 from .calendar import five_fields
-from .source import Source, slug
+from .source import UNSET, Source, slug
 
 _LOCAL = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
 #: What a unit's own supervisor may need, beside its children.
@@ -83,7 +83,7 @@ class Unit:
             written = repr(self.members[0].node.entries("a child")[option])
             parts = urlsplit(probe.url)
             private = (
-                probe.headers or parts.username or (parts.query and "${" in written) or "unset" in probe.url
+                probe.headers or parts.username or (parts.query and "${" in written) or UNSET in probe.url
             )
             if private or probe.status:
                 return None

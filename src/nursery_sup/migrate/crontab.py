@@ -31,7 +31,7 @@ def import_crontab(path: str, environment: Mapping[str, str], system: bool = Fal
         system
         or path.endswith("/etc/crontab")
         or os.path.basename(os.path.dirname(path)) == "cron.d"
-        or any((job := _JOB.fullmatch(line)) and re.match(r"root\s", job[2]) for line in lines)
+        or any((job := _JOB.fullmatch(line)) and _names_a_user(job[2]) for line in lines)
     )
     env = {"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin"}
     names: set[str] = set()
@@ -62,6 +62,10 @@ def import_crontab(path: str, environment: Mapping[str, str], system: bool = Fal
             Place(imported.file), "a job is skipped while its last run goes on; cron would double it."
         )
     return imported
+
+
+def _names_a_user(command: str) -> bool:
+    return re.match(r"(root|www-data|nobody)\s", command) is not None
 
 
 def _job(when: str, user: str | None, line: str, settings: Mapping[str, str]) -> Data:

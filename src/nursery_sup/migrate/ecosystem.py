@@ -12,6 +12,7 @@ import attrs
 
 from nursery_sup.config.document import Node, from_data
 from nursery_sup.config.finding import shown
+from nursery_sup.config.json_reader import read_json
 from nursery_sup.config.problems import ConfigError, Place, Problem
 from nursery_sup.config.reading import read_document, read_text
 
@@ -37,10 +38,21 @@ def read_ecosystem(path: str, environment: Mapping[str, str]) -> Node:
         text, file = read_text(path), shown(path)
         return _with_lines(from_data(_evaluate(path, environment)), text, file, 0)[0]
     problems: list[Problem] = []
-    document = read_document(path, problems)
+    if path.lower().endswith(".json") and (text := read_text(path)).strip():
+        document = read_json(_strict(text), shown(path), problems)
+    else:
+        document = read_document(path, problems)
     if problems:
         raise ConfigError.of(problems)
     return document
+
+
+def _strict(text: str) -> str:
+    """JSON without the comments and last commas that pm2 allows, and with its lines where they were."""
+    for extra in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[\]}])"):
+        pattern = re.compile(rf'("(?:[^"\\]|\\.)*+")|{extra}', re.DOTALL)
+        text = pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+    return text
 
 
 def _evaluate(path: str, environment: Mapping[str, str]) -> object:

@@ -54,6 +54,10 @@ class Expansions:
         kept, now = self._fill(entry, references=True), self._fill(entry, references=False)
         return self._choose(entry, [kept], [now])[0]
 
+    def today(self, text: str) -> str:
+        """What a text that our file spells would be now, with nothing for a variable that is not set."""
+        return expand(text, dict.fromkeys(re.findall(r"\w+", text), "") | dict(self.variables))
+
     def words(self, entry: Entry) -> list[str]:
         """A command's arguments, as our file spells them."""
         try:

@@ -220,7 +220,7 @@ class _Program(_Options):
             if err:
                 self._note("stderr_logfile", "is left out: redirect_stderr overrides it.")
             err = None
-        elif out and not err and not _is_device(out):
+        elif out and not err and not self._is_device(out):
             err = f"{out}.stderr"
             self._note(
                 "stdout_logfile", 'has no stderr_logfile beside it, so stderr goes to its name + ".stderr".'
@@ -229,7 +229,7 @@ class _Program(_Options):
         rotations = [
             (self.get(f"{s}_logfile_maxbytes", "50MB", _size), self.get(f"{s}_logfile_backups", "10", _whole))
             for s, file in zip(_STREAMS, (out, err), strict=True)
-            if file and not _is_device(file)
+            if file and not self._is_device(file)
         ]
         if rotations and rotations[0][0]:
             size, log["keep"] = rotations[0]
@@ -243,20 +243,23 @@ class _Program(_Options):
         return {"log": log} if log else {}
 
     def _log_file(self, entry: Entry | None) -> str | None:
-        if entry is None or (file := self.expansions.text(entry)).lower() == "auto":
+        if entry is None:
             return None
-        if file.lower() == "syslog":
+        file = self.expansions.text(entry)
+        if (word := self.expansions.today(file).lower()) == "auto":
+            return None
+        if word == "syslog":
             self._note(entry.key, "is left out: there is no syslog output. See `nursery-sup logs`.")
             return None
-        return "/dev/null" if file.lower() in ("none", "off", "") else file
+        return "/dev/null" if word in ("none", "off") or not file else file
+
+    def _is_device(self, file: str) -> bool:
+        file = self.expansions.today(file)
+        return file.startswith(("/dev/", "/proc/")) and not file.startswith("/dev/shm/")
 
     def _note(self, key: str, message: str) -> None:
         if entry := self.section.entries.get(key):
             self._into.note(entry.place, f"{key} {message}")
-
-
-def _is_device(file: str) -> bool:
-    return file.startswith(("/dev/", "/proc/")) and not file.startswith("/dev/shm/")
 
 
 def _names(text: str) -> list[str]:
