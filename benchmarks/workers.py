@@ -2,7 +2,7 @@
 
     python benchmarks/workers.py
 
-The two take turns for five rounds, each with warm workers, and the medians are printed.
+They take turns for five rounds, each with warm workers, and the medians are printed.
 """
 
 import statistics
@@ -31,7 +31,7 @@ def executor():
         return statistics.median(trips), CALLS / (time.perf_counter() - began)
 
 
-def ours():
+def ours(concurrency):
     import trio
 
     from nursery_sup import PoolSpec, SupervisorSpec, WorkerSpec, open_tree
@@ -41,8 +41,9 @@ def ours():
             assert await tree.call("pool", "add", number, 1) == number + 1
 
     async def measure():
-        children = [WorkerSpec("one", __file__), PoolSpec("pool", __file__, replicas=WORKERS)]
-        async with open_tree(SupervisorSpec("app", children)) as tree:
+        one = WorkerSpec("one", __file__, concurrency=concurrency)
+        pool = PoolSpec("pool", __file__, replicas=WORKERS, concurrency=concurrency)
+        async with open_tree(SupervisorSpec("app", [one, pool])) as tree:
             trips = []
             for number in range(TRIPS):
                 began = time.perf_counter()
@@ -59,7 +60,8 @@ def ours():
 
 
 if __name__ == "__main__":
-    rounds = [(ours(), executor()) for _ in range(ROUNDS)]
-    for name, results in zip(("nursery-sup", "ProcessPoolExecutor"), zip(*rounds, strict=True), strict=True):
+    rounds = [(ours(1), ours(16), executor()) for _ in range(ROUNDS)]
+    names = "concurrency=1", "concurrency=16", "ProcessPoolExecutor"
+    for name, results in zip(names, zip(*rounds, strict=True), strict=True):
         trip, rate = map(statistics.median, zip(*results, strict=True))
         print(f"{name:20} round trip {trip * 1e6:5.0f} µs   {WORKERS} workers {rate:7,.0f} calls/s")

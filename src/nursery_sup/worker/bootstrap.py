@@ -13,6 +13,7 @@ import json
 import logging
 import os
 import queue
+import select
 import selectors
 import socket
 import sys
@@ -222,6 +223,8 @@ class _Worker:
         self._writing = threading.RLock()
         self._lock = threading.Lock()
         self._script_lock = threading.Lock()
+        self._poll = select.poll()
+        self._poll.register(self._socket, select.POLLIN)
         self._options: dict[str, Any] = {}
         self._sources: dict[str, dict[str, Callable[..., Any]]] = {}
         self._methods: dict[str, Callable[..., Any]] = {}
@@ -310,9 +313,11 @@ class _Worker:
     def _next_job(self) -> _Job | None:
         with self._reading:
             while True:
-                with suppress(queue.Empty):
-                    return self._todo.get_nowait()
+                if not self._todo.empty():
+                    with suppress(queue.Empty):  # Another thread may take it first.
+                        return self._todo.get_nowait()
                 self._selector.unregister(self._socket)
+                self._poll.poll()  # A blocking recv would also be woken each time that the host reads.
                 self._read(0)
                 self._selector.register(self._socket, selectors.EVENT_READ)
 

@@ -49,7 +49,7 @@ class Call:
         self._dispatcher = dispatcher
         self._items: deque[Any] = deque()
         self._taken = 0
-        self._changed = trio.lowlevel.ParkingLot()
+        self._waiting: list[trio.lowlevel.Task] = []
 
     def encode(self) -> None:
         request, path = self.request, self._dispatcher.path
@@ -64,7 +64,18 @@ class Call:
             ) from None
 
     def wake(self) -> None:
-        self._changed.unpark_all()
+        while self._waiting:
+            trio.lowlevel.reschedule(self._waiting.pop())
+
+    async def _park(self) -> None:
+        # A ParkingLot would do, but costs more to make and to wake, and each call needs its own.
+        self._waiting.append(task := trio.lowlevel.current_task())
+
+        def abort(_: object) -> trio.lowlevel.Abort:
+            self._waiting.remove(task)
+            return trio.lowlevel.Abort.SUCCEEDED
+
+        await trio.lowlevel.wait_task_rescheduled(abort)
 
     def finish(self, value: Any, error: BaseException | None) -> None:
         if not self.done:
@@ -104,11 +115,11 @@ class Call:
     async def _wait(self, condition: Callable[[], object]) -> None:
         while not (self.done or condition()):
             if self.worker is not None or self._dispatcher.workers:
-                await self._changed.park()
+                await self._park()
                 continue
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._fail_if_down)
-                await self._changed.park()
+                await self._park()
                 nursery.cancel_scope.cancel()
 
     async def _fail_if_down(self) -> None:
