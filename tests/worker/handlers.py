@@ -160,6 +160,13 @@ def speak():
     return time.time()
 
 
+def interject():
+    print("half", end="")
+    host.call("hold", 0)
+    logging.warning("between")
+    print(" a line")
+
+
 def flood(count):
     for number in range(count):
         logging.getLogger("flood").warning("record %d", number)

@@ -163,6 +163,14 @@ async def test_records_and_plain_output_reach_logging(caplog):
     assert "WARNING shop.cart: 3 items" in tree.logs("w")
 
 
+async def test_a_record_does_not_cut_a_printed_line_in_two(host):
+    async with open_tree(root(worker(host=host.functions))) as tree, trio.open_nursery() as nursery:
+        nursery.start_soon(tree.call, "w", "interject")
+        await tree.follow_logs("w", 0, raw=True)
+        host.release()
+    assert sorted(tree.logs("w")) == ["WARNING root: between", "half a line"]
+
+
 @pytest.mark.parametrize(
     ("line", "timed", "level", "text"),
     [

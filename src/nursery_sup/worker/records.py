@@ -28,6 +28,7 @@ _MOST_BACKLOG = 4 * 1024 * 1024
 _LONGEST_TEXT = 64 * 1024
 _LAST_WORDS_SECONDS = 0.5
 _FLOOD_PAUSE_SECONDS = 0.1
+_LINE_END_SECONDS = 0.1
 
 
 def parse_line(line: str) -> tuple[float | None, int, str]:
@@ -56,6 +57,8 @@ class Records:
         self._pid = 0
         self._cursor: int | None = None
         self._own_ends: set[int] = set()
+        self._held: list[bytes] = []
+        self._holding = trio.Event()
 
     def attach(self, station: Station, pid: int, start: int | None) -> None:
         """Plain output is forwarded from the cursor `start`, unless that is None."""
@@ -74,8 +77,25 @@ class Records:
         if (station := self._station) is not None:
             # It joins the child's output too, where `logs`, `why` and the log file will have it.
             whole = f"{logging.getLevelName(level)} {name}: {text}\n{trace}".rstrip()
+            self._held += whole.encode(errors="replace").split(b"\n")
+            if any(line.unfinished for line in station.ring.last_lines(1, None)):
+                self._holding.set()
+            else:
+                self._write_held()
+
+    async def release_held(self) -> None:
+        """`print` writes a line and its end apart. A record that comes between waits a moment for the end."""
+        while True:
+            await self._holding.wait()
+            await trio.sleep(_LINE_END_SECONDS)
+            self._holding = trio.Event()
+            self._write_held()
+
+    def _write_held(self) -> None:
+        lines, self._held = self._held, []
+        if lines and (station := self._station) is not None:
             station.ring.end_line()
-            for line in whole.encode(errors="replace").split(b"\n"):
+            for line in lines:
                 station.write("stderr", line + b"\n")
                 station.write_lines("stderr", line + b"\n", self._pid)
                 if self._cursor is not None:
@@ -90,6 +110,7 @@ class Records:
 
     async def aclose(self) -> None:
         """Pass on the last lines, and wait a moment for them even if cancelled."""
+        self._write_held()
         while self._station is not None and self._cursor is not None:
             output = self._station.ring.read(self._cursor, False)
             self._take_output(output)

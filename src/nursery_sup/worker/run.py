@@ -163,6 +163,7 @@ class WorkerRun:
         try:
             async with trio.open_nursery() as self._nursery:
                 self._spawn(self._records.follow)
+                self._spawn(self._records.release_held)
                 self._spawn(self._converse, listener, address)
                 await inner.process.wait(lambda: inner.process.exited)
                 self._finish()
