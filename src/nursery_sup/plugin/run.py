@@ -123,6 +123,8 @@ class PluginRun:
         if refusal.code in ("UNAVAILABLE", "CANCELLED"):
             with trio.move_on_after(_EXIT_SECONDS):
                 await process.wait(lambda: process.exited)
+        if process.exited:
+            self._calls.leave(self)  # Before the caller hears of it, and calls again.
         return process.exited
 
     def _on_stop(self) -> None:
