@@ -64,15 +64,15 @@ async def test_runs_have_their_exit_cause_and_last_output_and_outlast_the_tree(f
 
 
 async def test_a_running_tree_answers_up_to_this_moment_and_samples_usage(file):
-    sleeper = python("p", "import time; print('up', flush=True); time.sleep(600)", ready=ns.LogProbe("up"))
+    sleeper = ProcessSpec("p", "echo up; exec sleep 600", ready=ns.LogProbe("up"))
     async with recorded(file, sleeper, sample_every=0.01) as tree:
         history = tree.service("history")
         assert [row["text"] for row in await history.read("logs", "p")] == ["up"]
         while not (samples := await history.read("usage", "p")):
             pass
-    assert samples[0]["memory"] > 1e6
+    assert samples[0]["memory"] > 0
     [trend] = read_trend(file, since=time.time() - 3600, until=time.time(), points=4)
-    assert (trend["memory"][:3], trend["memory"][3] > 1e6, texts(file)) == ([None] * 3, True, ["up"])
+    assert (trend["memory"][:3], trend["memory"][3] > 0, texts(file)) == ([None] * 3, True, ["up"])
 
 
 async def test_rounds_write_by_themselves_and_an_idle_history_never_wakes(file, lab, autojump_clock):

@@ -35,7 +35,7 @@ async def test_the_queue_is_bounded(when_full, host):
                 await trio.testing.wait_all_tasks_blocked()
             assert tree.status("p/0").details["metrics"]["queue_depth"] == 2
             host.release()
-        assert tree.status("p/0").details["pool"]["queue_depth"] == 0
+        assert tree.status("p").details["pool"]["queue_depth"] == 0
     answered = [each for each in host.outcomes if not isinstance(each, ns.QueueFull)]
     assert (len(host.outcomes), answered) == (5, [0, 1, 2, 3, 4] if when_full == "wait" else [0, 1])
 
@@ -126,7 +126,7 @@ async def test_the_circuit_opens_tries_and_closes():
         assert [(await tree.wait_ready(path)).details["circuit"] for path in ("p/0", "p/1")] == ["open"] * 2
         await trio.sleep(1)
         assert await tree.call("p", "echo", 1) == 1
-        assert tree.status("p/0").details["circuit"] == "closed"
+        assert tree.status("p").details["circuit"] == "closed"
     async with tree.open_events(since=0) as events:
         states = [event.state async for event in events if event.type == "circuit"]
     assert states == ["open", "half_open", "closed"]

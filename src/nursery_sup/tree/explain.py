@@ -35,8 +35,11 @@ def snapshot(child: Child, now: float) -> ChildStatus:
     group = {}
     if isinstance(child, Supervisor):
         limit = child.spec.restart_limit
+        children = tuple([snapshot(each, now) for each in child.children.values()])
+        for name in child.declared.details_of_set:
+            details[name] = next(filter(None, (each.details.get(name) for each in children)), None)
         group = {
-            "children": tuple([snapshot(each, now) for each in child.children.values()]),
+            "children": children,
             "strategy": None if child.replicated else child.spec.strategy,
             "limit": limit and limit.restarts,
             "limit_within": limit and limit.within,

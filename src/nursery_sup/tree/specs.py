@@ -58,6 +58,8 @@ class ChildSpec:
     kind: ClassVar[str] = "child"
     #: The capabilities that its runs offer, so that an idle child can say "not now" instead of "never".
     capabilities: ClassVar[frozenset[str]] = frozenset()
+    #: The `details` that hold for a whole set of replicas, whose status shows them too.
+    details_of_set: ClassVar[tuple[str, ...]] = ()
 
     name: str
     restart: Restart = attrs.field(default=_AUTO, kw_only=True)

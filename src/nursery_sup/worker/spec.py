@@ -150,6 +150,7 @@ class PoolSpec(WorkerSpec):
     """
 
     capabilities: ClassVar[frozenset[str]] = WorkerSpec.capabilities | {"pool"}
+    details_of_set: ClassVar[tuple[str, ...]] = ("pool", "circuit")
 
     replicas: int | None = attrs.field(factory=lambda: os.cpu_count() or 1, kw_only=True)
     concurrency: int = attrs.field(default=1, kw_only=True)
