@@ -15,6 +15,9 @@ class Reactor:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._callbacks: dict[int, Callable[[], None]] = {}
+        self._last_fd = -1
+        #: For how many calls in a row one descriptor has had it to itself.
+        self.monologue = 0
 
     def watch(self, fd: int, callback: Callable[[], None]) -> None:
         self._selector.register(fd, selectors.EVENT_READ)
@@ -31,6 +34,8 @@ class Reactor:
             await trio.lowlevel.wait_readable(fileno)
             for count, (key, _) in enumerate(self._selector.select(0), 1):
                 if callback := self._callbacks.get(key.fd):
+                    self.monologue = self.monologue + 1 if key.fd == self._last_fd else 0
+                    self._last_fd = key.fd
                     try:
                         callback()
                     except Exception:

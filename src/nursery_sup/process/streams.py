@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 _READ_SIZE = 64 * 1024
 # Reads in a row before other work gets a turn.
-_BURST = 4
+_BURST = 8
+_QUIET_TURNS = 20
 # A pipe holds at most 1 MiB. More than that is still being written, by something that is not ours.
 _LAST_READS = 512
 _END_OF_INPUT = b"\x04"
@@ -89,11 +90,9 @@ class Tap:
     def _pour(self) -> None:
         """Move a flood that nobody is looking at, through a wider pipe and one reused buffer."""
         buffer = self._station.facilities.flood_buffer
-        # Other children's restarts wait for this turn, so it is bounded in bytes as well as in reads.
-        until = self._station.ring.end + FLOOD_SIZE
-        for _ in range(1 if self._station.feeds else _BURST):
-            if self._station.ring.end >= until:
-                return
+        # Each step of another child's restart waits for a turn, so turns are short after any other news.
+        alone = self._station.facilities.reactor.monologue > _QUIET_TURNS
+        for _ in range(_BURST if alone and not self._station.feeds else 1):
             try:
                 size = os.readv(self.fd, [buffer])
             except BlockingIOError:
