@@ -93,7 +93,7 @@ def set_aside(file: str) -> str:
 
 def _connect(file: str, options: str, wait: float) -> sqlite3.Connection:
     uri = f"file:{quote(os.fsencode(os.path.abspath(file)))}?{options}"
-    return sqlite3.connect(uri, wait, isolation_level=None, uri=True, check_same_thread=False)
+    return sqlite3.connect(uri, timeout=wait, isolation_level=None, uri=True, check_same_thread=False)
 
 
 def _version(database: sqlite3.Connection, file: str, schema: Schema) -> int:
