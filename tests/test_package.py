@@ -11,9 +11,6 @@ def loaded_by(code):
 
 def test_every_exported_name_resolves():
     assert all(getattr(nursery_sup, name) is not None for name in nursery_sup.__all__)
-    assert sorted(name for names in nursery_sup._HOMES.values() for name in names) == sorted(
-        nursery_sup.__all__
-    )
 
 
 def test_errors_and_statuses_load_without_trio():

@@ -8,9 +8,10 @@ import pytest
 import yaml
 
 import nursery_sup as ns
-from nursery_sup.config import ConfigError, json_schema, spec_from_data, spec_to_data
+from nursery_sup.config import ConfigError, spec_from_data
 from nursery_sup.config.review import review
-from nursery_sup.config.writing import config_to_data
+from nursery_sup.config.schema import json_schema
+from nursery_sup.config.writing import config_to_data, spec_to_data
 
 EVERYTHING = """
 control: {port: 9001, token: s3cret, allowed_hosts: box}

@@ -8,7 +8,7 @@ import pytest
 from daemon.project import eventually, is_alive, read_until
 
 from nursery_sup import CommandProbe, LogProbe, SpecError, StartFailed, SupervisorSpec, open_tree
-from nursery_sup.container import ContainerSpec
+from nursery_sup.container.spec import ContainerSpec
 
 POLITE = ["sh", "-c", "trap 'echo bye; exit' TERM; echo hello; sleep 600 & wait"]
 

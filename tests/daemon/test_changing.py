@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -177,3 +178,10 @@ def test_a_stopped_tree_stays_stopped_through_an_upgrade(project):
     assert project.pids() == {"a": None, "b": None}
     project.run("start", "/")
     assert all(project.pids().values())
+
+
+def test_the_way_to_an_upgrade_is_loaded_before_its_files_can_change():
+    script = "import sys, nursery_sup.daemon.life; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    needed = ("daemon.upgrade", "process.handover", "process.takeover", "control.session")
+    assert {f"nursery_sup.{name}" for name in needed} <= loaded

@@ -228,3 +228,14 @@ async def test_an_embedded_trees_schedules_outlast_it(file):
     set_wall_clock(start + timedelta(days=3))
     async with recorded(file, job):
         await ran.wait()
+
+
+def test_a_lack_of_descriptors_is_named_where_sqlite_only_says_that_it_cannot_open(file):
+    write(file, [line("old")])
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, before[1]))
+    try:
+        with pytest.raises(ns.StorageError, match=r"too many open files.*ulimit"):
+            write(file, [line("new")])
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)

@@ -4,7 +4,7 @@ import textwrap
 
 from nursery_sup import SupervisorSpec
 from nursery_sup.config import load
-from nursery_sup.migrate import import_file
+from nursery_sup.migrate.formats import import_file
 
 
 def round_trip(original, folder, environment):

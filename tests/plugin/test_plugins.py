@@ -183,3 +183,37 @@ def test_a_file_declares_a_plugin_and_an_upgrade_replaces_it(make, project):  # 
         assert client.call("dispatch", hook="pid") == {"p": {"value": pid}}
     assert is_alive(pid) and not is_alive(before)
     project.run("down")
+
+
+STARVED = """
+import contextlib, os, resource, sys, trio
+import nursery_sup as ns
+from nursery_sup.plugin import connection
+
+async def main():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+    for started in (False, True):
+        if started:
+            plugin = ns.PluginSpec("p", sys.argv[1], host={"note": id})
+            async with ns.open_tree(ns.SupervisorSpec("app", [plugin])):
+                pass
+        held, link = [], connection.Connection()
+        with contextlib.suppress(OSError):
+            while True:
+                held.append(os.dup(0))
+        try:
+            await link.open("unix", "nowhere")
+            await link.call("/a/b", b"")
+        except (OSError, connection.Refused) as error:
+            print("Too many open files" in str(error))
+        for each in held:
+            os.close(each)
+
+import grpc
+trio.run(main)
+"""
+
+
+def test_a_host_with_no_descriptors_left_is_not_aborted_by_grpc(make):
+    ended = subprocess.run([sys.executable, "-c", STARVED, make().manifest], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout.split()) == (0, ["True", "True"]), ended.stderr

@@ -160,8 +160,9 @@ async def test_calls_go_over_the_control_channel(tmp_path_factory):
     socket = str(tmp_path_factory.mktemp("s") / "c")
     async with open_tree(root(worker()), services=[ns.ControlSpec(socket=socket)]), connect(socket) as client:
         assert await client.call("call", path="w", method="divide", args=[6, 3]) == 2
-        with pytest.raises(ns.SupervisionError, match=r"(?s)ZeroDivisionError.*return a / b"):
+        with pytest.raises(ns.RemoteError, match=r"(?s)ZeroDivisionError.*return a / b") as caught:
             await client.call("call", path="w", method="divide", args=[6, 0])
+        assert (caught.value.type, caught.value.path) == ("ZeroDivisionError", "w")
         async with client.subscribe("stream", path="w", method="count", args=[2]) as items:
             assert [item async for item in items] == [{"value": 0}, {"value": 1}]
 

@@ -13,7 +13,8 @@ from .checking import takes_profile
 from .target import named_file, no_file, note
 
 if TYPE_CHECKING:
-    from nursery_sup.deploy import Export, Source
+    from nursery_sup.deploy.export import Export
+    from nursery_sup.deploy.source import Source
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -43,7 +44,7 @@ def _installs(command: _F) -> _F:
 def _source(file: str | None, profile: str | None, name: str | None) -> "Source":
     import contextlib
 
-    from nursery_sup.deploy import read_source
+    from nursery_sup.deploy.source import read_source
 
     if (path := named_file(file) or find_config()) is None:
         raise no_file()
@@ -77,7 +78,7 @@ def export_command() -> None:
 @_installs
 def _systemd(user: bool, run_as: str | None, install: bool, install_dir: str | None, **source: Any) -> None:
     """A unit that starts the tree at boot."""
-    from nursery_sup.deploy import systemd_unit
+    from nursery_sup.deploy.boot import systemd_unit
 
     _deliver(systemd_unit(_source(**source), user=user, run_as=run_as), install, install_dir)
 
@@ -87,7 +88,7 @@ def _systemd(user: bool, run_as: str | None, install: bool, install_dir: str | N
 @_installs
 def _launchd(user: bool, run_as: str | None, install: bool, install_dir: str | None, **source: Any) -> None:
     """A property list that starts the tree when a Mac starts."""
-    from nursery_sup.deploy import launchd_plist
+    from nursery_sup.deploy.boot import launchd_plist
 
     _deliver(launchd_plist(_source(**source), user=user, run_as=run_as), install, install_dir)
 
@@ -98,7 +99,7 @@ def _launchd(user: bool, run_as: str | None, install: bool, install_dir: str | N
 @click.option("--package", metavar="REQUIREMENT", help="What pip installs to get nursery-sup.")
 def _dockerfile(base: str | None, package: str | None, **source: Any) -> None:
     """An image with the tree as PID 1, and a health check."""
-    from nursery_sup.deploy import dockerfile
+    from nursery_sup.deploy.image import dockerfile
 
     _deliver(dockerfile(_source(**source), base=base, package=package))
 
@@ -113,7 +114,7 @@ def _nomad(
     folder: str | None, program: str | None, job: str | None, output: str | None, **source: Any
 ) -> None:
     """A service job, and a periodic job for each schedule."""
-    from nursery_sup.deploy import nomad_jobs
+    from nursery_sup.deploy.nomad import nomad_jobs
 
     jobs = nomad_jobs(_source(**source), folder=folder, program=program)
     if job is not None and job not in jobs:
@@ -133,6 +134,6 @@ def _nomad(
 @click.option("--folder", metavar="PATH", default="/app", help="The file's folder in it. Default: /app.")
 def _kubernetes(image: str | None, folder: str, **source: Any) -> None:
     """Deployments, Services, Jobs and CronJobs."""
-    from nursery_sup.deploy import kubernetes_objects
+    from nursery_sup.deploy.kubernetes import kubernetes_objects
 
     _deliver(kubernetes_objects(_source(**source), image=image, folder=folder))

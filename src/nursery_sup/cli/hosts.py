@@ -32,7 +32,7 @@ class Host(NamedTuple):
     ca_file: str | None = None
 
     def connect(self, timeout: float | None) -> Client:
-        token = self.token or self._token()
+        token = self.find_token()
         try:
             return Client(self.url, token=token, ca_file=self.ca_file, timeout=timeout)
         except Unauthorized as error:
@@ -40,7 +40,9 @@ class Host(NamedTuple):
                 error.hint = "Give a token, with --token-file or in NURSERY_SUP_TOKEN."
             raise
 
-    def _token(self) -> str | None:
+    def find_token(self) -> str | None:
+        if self.token:
+            return self.token
         if self.token_file:
             from nursery_sup.config.reading import read_text
 

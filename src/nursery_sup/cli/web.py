@@ -8,8 +8,8 @@ import click
 from .target import finds_a_tree, remotes, site
 
 if TYPE_CHECKING:
-    from nursery_sup.web import WebSpec
     from nursery_sup.web.sources import Remote
+    from nursery_sup.web.spec import WebSpec
 
     from .hosts import Host
 
@@ -85,7 +85,7 @@ def _remote_trees(hosts: "list[Host]") -> "list[Remote]":
         name = name.replace("/", "-")
         while name in trees:
             name += "+"
-        trees[name] = Remote(name, (host.url,), host.token or host._token(), host.ca_file)
+        trees[name] = Remote(name, (host.url,), host.find_token(), host.ca_file)
     return list(trees.values())
 
 
@@ -94,10 +94,9 @@ async def _serve(spec: "WebSpec", trees: "list[Remote]", login: str) -> None:
 
     import trio
 
-    from nursery_sup.web.listening import open_port
     from nursery_sup.web.serving import open_site
 
-    with await open_port(spec) as port, trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    with await spec.open_port() as port, trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with open_site(spec, port, trees):
             print(f"The dashboard is at {port.url}/{login}", flush=True)
             await anext(signals)

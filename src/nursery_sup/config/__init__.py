@@ -3,27 +3,23 @@
 Names load on first use, so that finding a file imports no parser.
 """
 
-import importlib
 from typing import TYPE_CHECKING
 
+from nursery_sup.lazy import on_first_use
+
+__all__ = ["Config", "ConfigError", "load", "spec_from_data"]
+
 if TYPE_CHECKING:
-    from .finding import find_config
     from .loading import Config, load, spec_from_data
     from .problems import ConfigError
-    from .schema import json_schema
-    from .writing import spec_to_data
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "loading": "Config load spec_from_data",
+            "problems": "ConfigError",
+        },
+    )
 
-__all__ = ["Config", "ConfigError", "find_config", "json_schema", "load", "spec_from_data", "spec_to_data"]
-
-_HOMES = {
-    "ConfigError": "problems",
-    "find_config": "finding",
-    "json_schema": "schema",
-    "spec_to_data": "writing",
-}
-
-
-def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_HOMES.get(name, 'loading')}", __name__), name)
+    def __dir__():
+        return __all__

@@ -1,5 +1,1 @@
 """Docker and Podman containers as children."""
-
-from .spec import ContainerSpec
-
-__all__ = ["ContainerSpec"]

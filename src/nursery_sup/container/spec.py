@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import attrs
 
-from ..process import Log, NotifyProbe, ProcessSpec, values
+from ..process import values
+from ..process.options import Log
+from ..process.probes import NotifyProbe
+from ..process.spec import ProcessSpec
 from ..process.values import BYTES, PATH
 from ..tree.errors import NotSupported, SpecError
 from ..tree.health import Probe

@@ -3,15 +3,9 @@
 Names load on first use, so that `Client` never imports Trio.
 """
 
-import importlib
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from .async_client import AsyncClient, connect
-    from .client import Client
-    from .errors import ControlError, Disconnected, Forbidden, Unauthorized, Unreachable
-    from .spec import ControlSpec
-    from .table import Feed, Operations, operation
+from nursery_sup.lazy import on_first_use
 
 __all__ = [
     "AsyncClient",
@@ -19,27 +13,30 @@ __all__ = [
     "ControlError",
     "ControlSpec",
     "Disconnected",
-    "Feed",
     "Forbidden",
-    "Operations",
     "Unauthorized",
     "Unreachable",
     "connect",
     "operation",
 ]
 
-_HOMES = {
-    "AsyncClient": "async_client",
-    "connect": "async_client",
-    "Client": "client",
-    "ControlSpec": "spec",
-    "Feed": "table",
-    "Operations": "table",
-    "operation": "table",
-}
+if TYPE_CHECKING:
+    from .async_client import AsyncClient, connect
+    from .client import Client
+    from .errors import ControlError, Disconnected, Forbidden, Unauthorized, Unreachable
+    from .spec import ControlSpec
+    from .table import operation
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "async_client": "AsyncClient connect",
+            "client": "Client",
+            "errors": "ControlError Disconnected Forbidden Unauthorized Unreachable",
+            "spec": "ControlSpec",
+            "table": "operation",
+        },
+    )
 
-
-def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_HOMES.get(name, 'errors')}", __name__), name)
+    def __dir__():
+        return __all__

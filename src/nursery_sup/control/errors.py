@@ -1,5 +1,6 @@
 """The errors of the control channel, and the form that any error takes on the wire."""
 
+import errno
 from collections.abc import Mapping
 from typing import Any
 
@@ -70,6 +71,19 @@ CODES: Mapping[type[SupervisionError], int] = {
     ConfigError: -32009,
     Forbidden: -32010,
     Busy: -32011,
+    tree.StorageError: -32012,
+    tree.CallFailed: -32013,
+    tree.CallTimedOut: -32014,
+    tree.WorkerDied: -32015,
+    tree.RemoteError: -32016,
+    tree.QueueFull: -32017,
+    tree.CircuitOpen: -32018,
+}
+_SHORTAGES = {
+    errno.EMFILE: "Raise the supervisor's limit with `ulimit -n`.",
+    errno.ENFILE: "Raise the system's limit, or close some files.",
+    errno.ENOSPC: "Free some space.",
+    errno.ENOMEM: "Free some memory.",
 }
 
 
@@ -81,6 +95,8 @@ def to_wire(error: SupervisionError) -> dict[str, Any]:
             {"file": place.file, "line": place.line, "child": child, "message": message}
             for place, message, child in error.problems
         ]
+    if isinstance(error, tree.RemoteError):
+        data["remote"] = {"type": error.type, "message": error.text, "traceback": error.traceback}
     code = next(CODES[cls] for cls in type(error).__mro__ if cls in CODES)
     return {"code": code, "message": error.message, "data": data}
 
@@ -89,4 +105,22 @@ def from_wire(wire: Mapping[str, Any]) -> SupervisionError:
     """The error that `to_wire` was given, as the nearest class that is known here."""
     cls = next((cls for cls, code in CODES.items() if code == wire.get("code")), ControlError)
     data = wire.get("data") or {}
+    if cls is tree.RemoteError:
+        error = tree.RemoteError("", data.get("remote") or {}, data.get("path"))
+        error.message = str(wire.get("message"))
+        return error
     return cls(str(wire.get("message")), path=data.get("path"), hint=data.get("hint") or "")
+
+
+def expected(subject: str, error: BaseException) -> SupervisionError:
+    """The error to tell a caller. The text of an unexpected one could hold anything, so it is only logged."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, SupervisionError):
+        return error
+    if isinstance(error, OSError) and error.errno in _SHORTAGES:
+        return ControlError(f"{subject} failed: {error.strerror}", hint=_SHORTAGES[error.errno])
+    import logging
+
+    logging.getLogger("nursery_sup.control").error("%s failed", subject, exc_info=error)
+    return InternalError(f"{subject} failed with {type(error).__name__}", hint="See the server's log.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import logging
 import math
 import socket
@@ -15,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from .gate import Gate, Refusal
+from .port import accept
+from .session import MAX_MESSAGE_BYTES, Session
 from .table import Operations
 
 if TYPE_CHECKING:
     import trio_websocket
 
     from nursery_sup.tree.handle import Tree
-
-    from .session import Session
 
 HANDSHAKE_SECONDS = 5
 MAX_CONNECTIONS = 500
@@ -32,8 +31,6 @@ CLOSING_SECONDS = 1
 
 _SHORT_TURN_SECONDS = 0.002
 _LONGEST_PAUSE_SECONDS = 0.02
-_FULL = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
-_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 logger = logging.getLogger("nursery_sup.control")
 
@@ -112,24 +109,19 @@ class Server:
         tls: ssl.SSLContext | None,
         vet: Callable[[trio.SocketStream], bool] | None,
     ) -> None:
+        def welcome(stream: trio.SocketStream) -> bool:
+            if vet is not None and not vet(stream):
+                stream.socket.close()
+            elif len(self._connections) < self._max_connections or self._make_room():
+                connection = _Connection(stream)
+                self._connections[connection] = None
+                self.nursery.start_soon(self._serve, connection, gate, tls)
+            else:
+                return False
+            return True
+
         with listener.socket, scope:
-            while True:
-                try:
-                    stream = await listener.accept()
-                except OSError as error:
-                    if error.errno in _EXHAUSTED:
-                        await trio.sleep(0.1)
-                    continue
-                if vet is not None and not vet(stream):
-                    stream.socket.close()
-                elif len(self._connections) < self._max_connections or self._make_room():
-                    connection = _Connection(stream)
-                    self._connections[connection] = None
-                    self.nursery.start_soon(self._serve, connection, gate, tls)
-                else:
-                    with stream.socket, contextlib.suppress(trio.BrokenResourceError):
-                        if tls is None:
-                            await stream.send_all(_FULL)
+            await accept(listener, welcome, plain=tls is None)
 
     def _make_room(self) -> bool:
         """Drop the oldest connection that has not been admitted, or has stopped reading."""
@@ -167,8 +159,6 @@ class Server:
     ) -> None:
         # Loaded for the first client: a tree that nobody steers is spared their memory.
         import trio_websocket
-
-        from .session import MAX_MESSAGE_BYTES, Session
 
         # The library would wait out the deadline for a client that has left, or that does not speak TLS.
         if not await connection.stream.socket.recv(1, socket.MSG_PEEK):

@@ -4,31 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
-import logging
 import math
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import trio
-from trio_websocket import ConnectionClosed, WebSocketConnection
 
 from nursery_sup.tree.errors import SupervisionError
 from nursery_sup.tree.status import to_data
 
-from .errors import Busy, InternalError, InvalidParams, InvalidRequest, ParseError, to_wire
+from .errors import Busy, InvalidParams, InvalidRequest, ParseError, expected, to_wire
+from .json_text import decode, encode
 from .table import Access, Operation
 
 if TYPE_CHECKING:
+    from trio_websocket import WebSocketConnection
+
     from .server import Server
 
 MAX_MESSAGE_BYTES = 1_000_000
-MAX_NESTING = 64
 MAX_BATCH = 100
 MAX_CALLS = 256
 
 _EXAMPLE = 'Send {"jsonrpc": "2.0", "id": 1, "method": "status", "params": {}} as a text frame.'
-
-logger = logging.getLogger("nursery_sup.control")
 
 _Message = dict[str, Any]
 
@@ -53,6 +50,8 @@ class Session:
 
     async def run(self) -> None:
         """Serve until the client leaves."""
+        from trio_websocket import ConnectionClosed
+
         async with trio.open_nursery() as self._nursery:
             with contextlib.suppress(ConnectionClosed):
                 while True:
@@ -123,7 +122,7 @@ class Session:
         try:
             answer = _success(request, await row.function(self._server.tree, **params))
         except Exception as error:
-            answer = _failure(request.get("id"), _expected(row, error))
+            answer = _failure(request.get("id"), expected(row.name, error))
         await reply.give(request, answer)
 
     async def _stream(self, request: _Message, reply: _Reply, row: Operation, params: _Message) -> None:
@@ -134,16 +133,16 @@ class Session:
                 await row.function(self._server.tree, feed, **params)
         except Exception as error:
             if not feed.begun:
-                await reply.give(request, _failure(request.get("id"), _expected(row, error)))
+                await reply.give(request, _failure(request.get("id"), expected(row.name, error)))
                 return
-            ending["error"] = to_wire(_expected(row, error))
+            ending["error"] = to_wire(expected(row.name, error))
         finally:
             del self._streams[feed.number]
         await feed.begin()
         await self._send({"jsonrpc": "2.0", "method": "ended", "params": ending})
 
     async def _send(self, message: object) -> None:
-        text = json.dumps(message, separators=(",", ":"))
+        text = encode(message)
         async with self._sending:
             self.sending_since = trio.current_time()
             # Cancelling a send would leave half a frame. The end of the connection ends this wait.
@@ -201,25 +200,10 @@ class _Feed:
 def _parse(message: str | bytes) -> Any:
     if isinstance(message, bytes):
         raise ParseError("this is a binary frame", hint=_EXAMPLE)
-    too_deep = InvalidRequest(f"the message is nested more than {MAX_NESTING} deep", hint="Flatten it.")
-    try:
-        parsed = json.loads(message, parse_constant=_refuse_constant)
-    except RecursionError:
-        raise too_deep from None
-    except ValueError as error:
-        raise ParseError(f"the message is not JSON: {error}", hint=_EXAMPLE) from None
+    parsed = decode(message, "the message", _EXAMPLE)
     if isinstance(parsed, list) and not 1 <= len(parsed) <= MAX_BATCH:
         raise InvalidRequest(f"a batch has {len(parsed)} requests", hint=f"Send from 1 to {MAX_BATCH}.")
-    level = [parsed] if isinstance(parsed, list | dict) else []
-    for _ in range(MAX_NESTING):
-        inner = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
-        if not (level := [item for item in inner if type(item) in (list, dict)]):
-            return parsed
-    raise too_deep
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON value")
+    return parsed
 
 
 def _id_of(request: Any) -> Any:
@@ -243,13 +227,3 @@ def _success(request: _Message, result: object) -> _Message:
 
 def _failure(number: object, error: SupervisionError) -> _Message:
     return {"jsonrpc": "2.0", "id": number, "error": to_wire(error)}
-
-
-def _expected(row: Operation, error: BaseException) -> SupervisionError:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, SupervisionError):
-        return error
-    logger.error("the operation %s failed", row.name, exc_info=error)
-    # Its text could hold anything, so only the log gets it.
-    return InternalError(f"{row.name} failed with {type(error).__name__}", hint="See the supervisor's log.")

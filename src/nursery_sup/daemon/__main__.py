@@ -40,8 +40,6 @@ def _resume(options: Options, descriptor: int) -> int:
 
 def _rehearse(options: Options, descriptor: int) -> int:
     """Do all that `_resume` does before it takes the children over."""
-    from nursery_sup.process import handover  # noqa: F401
-
     from .keeper import read_config
     from .life import Daemon  # noqa: F401
 

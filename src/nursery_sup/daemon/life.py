@@ -10,11 +10,13 @@ from typing import Any
 import attrs
 import trio
 
+from nursery_sup.control.errors import expected
 from nursery_sup.control.operations import tree_operations
 from nursery_sup.control.server import CLOSING_SECONDS, Server, open_server
 from nursery_sup.control.table import Function, operation
 from nursery_sup.history.spec import HistorySpec
 from nursery_sup.history.store import Store
+from nursery_sup.process import handover
 from nursery_sup.process.descriptors import raise_limit
 from nursery_sup.tree.context import RunContext
 from nursery_sup.tree.errors import SupervisionError
@@ -23,6 +25,8 @@ from nursery_sup.tree.opening import open_tree
 from nursery_sup.tree.specs import ChildSpec
 from nursery_sup.tree.status import ChildStatus
 
+# Not on use: by the time of an upgrade, the files on disk are those of the next version.
+from . import upgrade
 from .channel import Channel
 from .claim import Claim
 from .console import open_console
@@ -103,8 +107,6 @@ class Daemon:
     async def _live(self) -> None:
         raise_limit()
         if self._legacy:
-            from nursery_sup.process import handover
-
             handover.resume(self._legacy["processes"])
         services: list[ChildSpec] = [_Service("daemon", self._serve, stop_timeout=CLOSING_SECONDS + 1)]
         named = {"history": HistorySpec()} | dict(self._keeper.config.services)
@@ -173,8 +175,8 @@ class Daemon:
     async def _reload(self, tree: Tree) -> None:
         try:
             changes = await self._keeper.reload(tree)
-        except SupervisionError as error:
-            logger.error("reload: %s", error)
+        except Exception as error:
+            logger.error("reload: %s", expected("it", error))
         else:
             done = [f"{verb} {', '.join(paths)}" for verb, paths in changes.items() if paths]
             logger.info("reloaded: %s", "; ".join(done) or "nothing changed")
@@ -199,8 +201,6 @@ class Daemon:
 
         It answers just before the change, with the `generation` that `info` will show after it.
         """
-        from . import upgrade
-
         assert self._server is not None
         await upgrade.rehearse(self._options)
         await self._keeper.follow_file(tree, removed=self._keeper.plan.removed)
@@ -209,8 +209,6 @@ class Daemon:
         return self._generation + 1
 
     async def _replace_program(self, server: Server) -> None:
-        from . import upgrade
-
         async with self._keeper.changing:
             with server.paused():
                 await server.close("the daemon is being upgraded")
@@ -226,8 +224,6 @@ class Daemon:
 
 async def _finish_handover(tree: Tree) -> None:
     """Once each child has had its chance to take its process over, end those that none did."""
-    from nursery_sup.process import handover
-
     with contextlib.suppress(SupervisionError):
         await tree.wait_ready("")
     handover.finish()

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from cronsim import CronSim
 
-from nursery_sup.schedule import Schedule
+from nursery_sup.schedule.spec import Schedule
 
 
 def five_fields(schedule: Schedule) -> str | None:

@@ -1,6 +1,7 @@
 """Opening a SQLite file of ours: who made it, its version, its migrations, and damage."""
 
 import contextlib
+import errno
 import os
 import sqlite3
 import time
@@ -8,7 +9,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import quote
 
-from .errors import Damaged, StorageError
+from ..tree.errors import StorageError
+
+_FULL_BYTES = 100_000
+
+
+class Damaged(StorageError):
+    """A database's file is not sound."""
 
 
 class Schema(NamedTuple):
@@ -28,10 +35,25 @@ def explained(file: str) -> Iterator[None]:
         name = getattr(error, "sqlite_errorname", "")
         if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             raise Damaged(f"{file} is damaged: {error}", hint="Restore it, or move it away.") from error
-        hint = "Check the disk's free space and the folder's permissions."
+        cause, hint = str(error), "Check the disk's free space and the folder's permissions."
         if name.startswith("SQLITE_BUSY"):
             hint = "Close the program that holds a transaction open on it."
-        raise StorageError(f"cannot use {file}: {error}", hint=hint) from error
+        elif name.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN")):
+            cause, hint = _shortage(file) or (cause, hint)
+        raise StorageError(f"cannot use {file}: {cause}", hint=hint) from error
+
+
+def _shortage(file: str) -> tuple[str, str] | None:
+    """SQLite calls a full disk an I/O error, and says of a lack of descriptors only that it cannot open."""
+    try:
+        with open(os.devnull), open(os.devnull), open(os.devnull):  # The file, and its two side files.
+            room = os.statvfs(os.path.dirname(file) or ".") if os.name == "posix" else None
+    except OSError as error:
+        lacking = error.errno in (errno.EMFILE, errno.ENFILE)
+        return ("there are too many open files", "Raise the limit with `ulimit -n`.") if lacking else None
+    if room is not None and room.f_blocks and room.f_bavail * room.f_frsize < _FULL_BYTES:
+        return "its disk is full", "Free some space."
+    return None
 
 
 def open_to_read(file: str, schema: Schema, *, wait: float) -> sqlite3.Connection | None:

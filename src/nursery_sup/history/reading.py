@@ -8,11 +8,10 @@ from datetime import UTC, datetime
 from typing import Any, Final
 
 from ..tree.checks import check_choice, check_count
-from ..tree.errors import SpecError
+from ..tree.errors import SpecError, StorageError
 from ..tree.status import to_data
 from . import tables
 from .database import explained, open_to_read
-from .errors import StorageError
 
 MAX_ROWS: Final = 10_000
 MAX_SECONDS: Final = 20

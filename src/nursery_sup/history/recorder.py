@@ -13,9 +13,9 @@ import trio
 
 from ..tree.capabilities import Usage
 from ..tree.context import RunContext
+from ..tree.errors import StorageError
 from ..tree.events import Event, Lost
 from ..tree.stream import Subscription
-from .errors import StorageError
 from .gathering import Gatherer
 from .reading import Row, read_history, read_trend
 from .sampling import sample_forever

@@ -15,8 +15,8 @@ from typing import Any
 
 import trio
 
-from .database import Schema, explained, open_to_read, open_to_write, set_aside, transaction
-from .errors import Damaged, StorageError
+from ..tree.errors import StorageError
+from .database import Damaged, Schema, explained, open_to_read, open_to_write, set_aside, transaction
 
 _VERSION_1 = """
 CREATE TABLE remembered (

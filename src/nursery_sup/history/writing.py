@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
+from ..tree.errors import StorageError
 from ..tree.events import Ended, Event, Starting, Stopping
 from ..tree.status import to_data
 from . import tables
-from .database import explained, open_to_write, set_aside, transaction
-from .errors import Damaged, StorageError
+from .database import Damaged, explained, open_to_write, set_aside, transaction
 
 #: A table's name and one row of it, or an event that has yet to become rows.
 Entry = tuple[str, tuple[Any, ...]] | Event

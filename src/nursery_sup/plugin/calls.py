@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from ..tree.capabilities import CallMetrics, CallTimedOut, Request
-from ..tree.errors import NotSupported, SupervisionError
+from ..tree.capabilities import CallMetrics, Request
+from ..tree.errors import CallTimedOut, NotSupported, SupervisionError
 
 if TYPE_CHECKING:
     from ..tree.context import RunContext

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 import trio
 
-from ..process.spec import Escort
+from ..process.escort import Escort
 from ..tree.errors import suggestion
 from . import protocol
 
@@ -19,6 +21,7 @@ T = TypeVar("T")
 
 #: The number under which the broker announces the host's service.
 HOST_ID = 1
+_DESCRIPTORS_TO_START = 16
 
 
 class Refused(Exception):
@@ -28,6 +31,20 @@ class Refused(Exception):
         super().__init__(f"{code}: {details}")
         self.code = code
         self.details = details
+
+
+@functools.cache
+def _keep_grpc_started() -> object:
+    """Hold a channel that is never used, for as long as this process lives.
+
+    gRPC starts with its first channel and ends with its last. If it cannot get descriptors as it starts,
+    it aborts the process. So it starts only once, on the loop, where no task can take those just counted.
+    """
+    protocol.load_grpc()
+    with ExitStack() as spare:
+        for _ in range(_DESCRIPTORS_TO_START):
+            spare.enter_context(socket.socket(socket.AF_UNIX))
+    return protocol.dial("unix", "/dev/null")
 
 
 async def _in_thread(fn: Callable[..., T], *args: object, abandon: bool = False) -> T:
@@ -48,6 +65,8 @@ class Connection:
         self._closed = threading.Event()
 
     async def open(self, network: str, address: str) -> None:
+        """Raises OSError."""
+        _keep_grpc_started()
         self._channel = await _in_thread(protocol.dial, network, address)
 
     async def call(self, method: str, message: bytes) -> bytes:

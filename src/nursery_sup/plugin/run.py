@@ -14,12 +14,11 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import trio
 
+from ..process.escort import Escort
 from ..process.events import CannotStart, CommandFailed
 from ..process.options import Log
-from ..process.spec import Escort
 from ..process.surroundings import absolute
-from ..tree.capabilities import CallFailed, RemoteError, WorkerDied
-from ..tree.errors import SpecError
+from ..tree.errors import CallFailed, RemoteError, SpecError, WorkerDied
 from ..tree.status import Exit
 from . import protocol
 from .calls import PluginCalls
@@ -145,7 +144,10 @@ class PluginRun:
     async def _converse(self, folder: str, nursery: trio.Nursery) -> None:
         if (place := await self._wait_for_handshake()) is None:
             return
-        await self._connection.open(*place)
+        try:
+            await self._connection.open(*place)
+        except OSError as error:
+            return self._escort.fail(f"cannot be connected to: {error}")
         self.context.note("waiting for its gRPC health check")
         if trouble := await self._check_health(self.spec.handshake_timeout):
             return self._escort.fail(f"failed its first gRPC health check: {trouble}")
@@ -154,7 +156,7 @@ class PluginRun:
             await self._activate(folder, nursery)
         except WorkerDied:
             return
-        except (CallFailed, Refused, ValueError) as error:
+        except (CallFailed, Refused, ValueError, OSError) as error:
             return self._escort.fail(f"cannot be activated: {error}")
         if self.context.stop_requested:
             return

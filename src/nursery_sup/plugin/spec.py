@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import attrs
 
 from ..process import values
+from ..process.escort import Escort
 from ..process.events import CannotStart
-from ..process.spec import Escort, ProcessSpec
+from ..process.spec import ProcessSpec
 from ..process.values import PATH
 from ..tree.checks import check_count, check_seconds
 from ..tree.errors import SpecError

@@ -1,6 +1,7 @@
 """The errors that a tree raises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 
 class SupervisionError(Exception):
@@ -51,6 +52,40 @@ class NotSupported(SupervisionError):
 
 class TreeClosed(SupervisionError):
     """The tree has stopped, or is stopping."""
+
+
+class StorageError(SupervisionError):
+    """A database cannot be read or written. Supervision goes on."""
+
+
+class CallFailed(SupervisionError):
+    """A call to a child got no result."""
+
+
+class CallTimedOut(CallFailed, TimeoutError):
+    """No answer came in time. If one comes later, it is thrown away."""
+
+
+class WorkerDied(CallFailed):
+    """The worker or plugin ended while it had the call, which may or may not have taken effect."""
+
+
+class RemoteError(CallFailed):
+    """The handler raised. `type`, `text` and `traceback` are those of its exception."""
+
+    def __init__(self, subject: str, error: Mapping[str, Any], path: str | None = None) -> None:
+        self.type = str(error.get("type", "Error"))
+        self.text = str(error.get("message", ""))
+        self.traceback = str(error.get("traceback", ""))
+        super().__init__(f"{subject} raised {self.type}: {self.text}\n{self.traceback}".rstrip(), path=path)
+
+
+class QueueFull(CallFailed):
+    """The call was not made: `max_queue` others are waiting, and `when_full` is "fail"."""
+
+
+class CircuitOpen(CallFailed):
+    """The call was not made, because too many before it failed."""
 
 
 def suggestion(word: object, choices: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from .decisions import CRASH_LOOP
 from .job import Job
 from .leaf import Leaf
 from .render import printable
-from .status import ChildStatus, to_data
+from .status import ChildStatus, in_words, to_data
 from .supervisor import Supervisor
 
 _MAX_CHAIN = 20
@@ -83,13 +83,12 @@ def why(child: Child) -> str:
 
 
 def _account(child: Child, now: float) -> list[str]:
-    state = "in backoff" if child.state == "backoff" else child.state
     if child.state == "running":
         lines = [f"{child.label} is running; it started because {child.reason}"]
     elif child.state == "scheduled":
         lines = [f"{child.label} is scheduled; {child.reason}"]
     else:
-        lines = [f"{child.label} is {state} because {_reason(child)}"]
+        lines = [f"{child.label} is {in_words(child.state)} because {_reason(child)}"]
     run, exit = child.run, child.last_exit
     if run is not None and run.stuck:
         lines.append("  it was cancelled and will not end; its stack shows where it waits")

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from . import explain, requests, resuming
-from .capabilities import Capabilities
 from .checks import check_count
 from .child import Child
 from .context import RunContext
+from .delegation import Delegation
 from .errors import NotSupported, SupervisionError
 from .leaf import Leaf
 from .reconcile import Move
@@ -18,7 +18,7 @@ from .render import render_tree
 from .replicas import ReplicaSet
 from .run import current_run
 from .specs import MAX_REPLICAS, ChildSpec, SupervisorSpec, check_root
-from .status import Changes, ChildStatus, Exit, describe_error
+from .status import Changes, ChildStatus, Exit, describe_error, in_words
 from .stream import Subscription
 from .waiters import Waiter, wait_all
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from .engine import Engine
 
 
-class Tree(Capabilities):
+class Tree(Delegation):
     """The handle of an open tree. Use it from Trio's thread.
 
     A path names a child from the root, as in "workers/w1"; "" is the root. An unknown one raises
@@ -86,7 +86,7 @@ class Tree(Capabilities):
                 hint="Name a child that does, such as a process.",
             )
         if not optional:
-            message = f'"{path}" is {child.state}, and offers {name} only while it runs'
+            message = f'"{path}" is {in_words(child.state)}, and offers {name} only while it runs'
             raise NotSupported(message, path=path, hint="Start it first.")
         return None
 
@@ -227,7 +227,7 @@ class Tree(Capabilities):
         """
         child = self._target(path)
         if not isinstance(child, Leaf) or child.run is None:
-            what = child.state if isinstance(child, Leaf) else "a supervisor"
+            what = in_words(child.state) if isinstance(child, Leaf) else "a supervisor"
             message = f'cannot crash "{path}": it is {what}'
             raise NotSupported(message, path=path, hint="Name a running task or process.")
         error = error or RuntimeError("crashed on request")

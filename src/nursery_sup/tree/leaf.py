@@ -12,7 +12,7 @@ from .child import Child
 from .context import RunContext
 from .health import Probe, watch_health
 from .run import Fault, Run, current_run
-from .status import Exit, describe_error
+from .status import Exit, describe_error, in_words
 from .timetable import Timetable
 from .waiters import Waiter
 from .watch import Watch
@@ -205,7 +205,7 @@ class Leaf(Child):
     def stack(self) -> str:
         tasks = [run.task for run in (self.run, self.spare) if run is not None and run.task is not None]
         if not tasks:
-            return f"{self.label} has no task: it is {self.state}"
+            return f"{self.label} has no task: it is {in_words(self.state)}"
         return "\n".join(frames.format_task(task, self.label) for task in tasks)
 
     def roll(self) -> Waiter:

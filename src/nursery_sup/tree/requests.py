@@ -10,6 +10,7 @@ from .errors import ChildExists, ChildNotFound, NotSupported, SpecError, StartFa
 from .job import Job
 from .leaf import Leaf
 from .specs import ChildSpec, check_depth, depth_of, needs_of, unknown_dependency
+from .status import in_words
 from .supervisor import Supervisor
 from .waiters import Waiter
 
@@ -126,9 +127,11 @@ def trigger(child: Child) -> Waiter:
     if not isinstance(child, Job):
         raise NotSupported(f'"{path}" is not a scheduled job', path=path, hint="Use start or restart.")
     if child.run is not None or child.due is not None:
-        raise NotSupported(f'"{path}" is {child.state} already', path=path, hint="Wait for that run to end.")
+        raise NotSupported(
+            f'"{path}" is {in_words(child.state)} already', path=path, hint="Wait for that run to end."
+        )
     if (ancestor := idle_ancestor(child)) is not None:
-        message = f'cannot run "{path}": {ancestor.label} is {ancestor.state}'
+        message = f'cannot run "{path}": {ancestor.label} is {in_words(ancestor.state)}'
         raise StartFailed(message, path=path, hint="Start that supervisor first.")
     child.fire("it was triggered by hand", "skip")
     return Waiter(child, "idle")
@@ -178,7 +181,7 @@ def _check_room(parent: Supervisor, spec: ChildSpec) -> None:
         hint = "Choose another name, remove that child first, or pass unique=True."
         raise ChildExists(f'cannot add "{path}": a child has this path already', path=path, hint=hint)
     if not parent.working:
-        message = f'cannot add "{path}": {parent.label} is {parent.state}'
+        message = f'cannot add "{path}": {parent.label} is {in_words(parent.state)}'
         raise StartFailed(message, path=path, hint="Start that supervisor first.")
     most = parent.spec.max_children
     if most is not None and len(parent.children) >= most:

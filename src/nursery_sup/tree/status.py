@@ -150,6 +150,11 @@ def describe_error(error: BaseException) -> str:
     return text if len(text) <= MAX_ERROR_LENGTH else text[:MAX_ERROR_LENGTH] + "..."
 
 
+def in_words(state: State) -> str:
+    """A state as it follows "is"."""
+    return "in backoff" if state == "backoff" else state
+
+
 def signal_name(number: int) -> str:
     """Return a name like SIGKILL."""
     try:

@@ -1,5 +1,1 @@
 """The dashboard, REST and Prometheus metrics. The libraries of the extra `web` load only to serve."""
-
-from .spec import WebSpec
-
-__all__ = ["WebSpec"]

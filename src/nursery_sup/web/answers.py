@@ -1,7 +1,5 @@
 """Results and errors as HTTP responses."""
 
-import json
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +7,7 @@ from starlette.responses import Response
 
 from nursery_sup.config.problems import ConfigError
 from nursery_sup.control import errors as control
+from nursery_sup.control.json_text import encode
 from nursery_sup.tree import errors as tree
 from nursery_sup.tree.errors import SupervisionError
 
@@ -31,16 +30,6 @@ STATUSES: Mapping[type[SupervisionError], int] = {
     tree.TreeClosed: 503,
 }
 
-logger = logging.getLogger("nursery_sup.web")
-
-
-def encode(data: object) -> str:
-    """JSON on one line. A number that JSON lacks, such as NaN, becomes null."""
-    try:
-        return json.dumps(data, separators=(",", ":"), allow_nan=False)
-    except ValueError:
-        return encode(json.loads(json.dumps(data), parse_constant=lambda name: None))
-
 
 def answer(data: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(encode(data) + "\n", status, headers, "application/json")
@@ -59,15 +48,3 @@ def failure(error: SupervisionError) -> Response:
 
 def error_data(error: SupervisionError) -> dict[str, Any]:
     return {"message": error.message, **control.to_wire(error)["data"]}
-
-
-def expected(subject: str, error: BaseException) -> SupervisionError:
-    """The error to tell a caller. The text of an unexpected one could hold anything, so it is only logged."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, SupervisionError):
-        return error
-    logger.error("%s failed", subject, exc_info=error)
-    return control.InternalError(
-        f"{subject} failed with {type(error).__name__}", hint="See the server's log."
-    )

@@ -4,8 +4,6 @@ Hypercorn's own `serve` has no limit on connections, ends with the first one tha
 while a client is not reading, because its sends are shielded. So the accepting is done here.
 """
 
-import contextlib
-import errno
 import logging
 import math
 import ssl
@@ -19,6 +17,7 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from nursery_sup.control.port import accept
 from nursery_sup.control.session import MAX_MESSAGE_BYTES
 
 from .answers import refusal
@@ -27,11 +26,6 @@ from .answers import refusal
 IDLE_SECONDS = 5
 #: How long it may take to send a body, or leave a piece of an answer unread.
 STALL_SECONDS = 30
-
-_FULL = (
-    b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
-)
-_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 logger = logging.getLogger("nursery_sup.web")
 
@@ -54,21 +48,15 @@ class Connections:
 
     async def accept(self, listener: trio.SocketListener) -> None:
         """Serve on `listener` until cancelled."""
-        while True:
-            try:
-                stream = await listener.accept()
-            except OSError as error:
-                if error.errno in _EXHAUSTED:
-                    await trio.sleep(0.1)
-                continue
-            if len(self._open) < self._most or self._make_room():
-                connection = _Connection(stream, self._app)
-                self._open[connection] = None
-                self._nursery.start_soon(self._serve, connection)
-            else:
-                with stream.socket, contextlib.suppress(trio.BrokenResourceError):
-                    if self._tls is None:
-                        await stream.send_all(_FULL)
+        await accept(listener, self._welcome, plain=self._tls is None)
+
+    def _welcome(self, stream: trio.SocketStream) -> bool:
+        if len(self._open) >= self._most and not self._make_room():
+            return False
+        connection = _Connection(stream, self._app)
+        self._open[connection] = None
+        self._nursery.start_soon(self._serve, connection)
+        return True
 
     async def wait_idle(self) -> None:
         """Return once no request is being answered."""

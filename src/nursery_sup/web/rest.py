@@ -2,14 +2,12 @@
 
 import contextlib
 import functools
-import json
-from typing import Any, NoReturn
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from nursery_sup.control.errors import Forbidden, InvalidParams, InvalidRequest, MethodNotFound, ParseError
-from nursery_sup.control.session import MAX_NESTING
+from nursery_sup.control.json_text import decode
 from nursery_sup.control.table import Access
 from nursery_sup.tree.errors import suggestion
 
@@ -77,35 +75,14 @@ def _from_text(text: str, schema: Data) -> object:
     """A query has only text. It is read as JSON where the parameter can take the result."""
     options = schema.get("anyOf", [schema])
     with contextlib.suppress(ParseError, InvalidRequest):
-        value = _parse(text)
+        value = decode(text, "the query", _EXAMPLE)
         if _KINDS.get(type(value), set()) & {option.get("type") for option in options}:
             return value
     return text
 
 
 def _from_body(body: bytes) -> Data:
-    params = _parse(body) if body.strip() else {}
+    params = decode(body, "the body", _EXAMPLE) if body.strip() else {}
     if not isinstance(params, dict):
         raise InvalidRequest("the body is not an object", hint=_EXAMPLE)
     return params
-
-
-def _parse(text: str | bytes) -> Any:
-    too_deep = InvalidRequest(f"the body is nested more than {MAX_NESTING} deep", hint="Flatten it.")
-    try:
-        parsed = json.loads(text, parse_constant=_refuse_constant)
-    except RecursionError:
-        raise too_deep from None
-    except ValueError as error:
-        raise ParseError(f"the body is not JSON: {error}", hint=_EXAMPLE) from None
-    level = [parsed]
-    for _ in range(MAX_NESTING + 1):
-        containers = [each for each in level if type(each) in (list, dict)]
-        if not containers:
-            return parsed
-        level = [item for each in containers for item in (each.values() if type(each) is dict else each)]
-    raise too_deep
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON value")

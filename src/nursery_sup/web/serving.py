@@ -7,9 +7,10 @@ import trio
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
+from nursery_sup.control.port import Port
+
 from .connections import Connections
 from .guard import Guard
-from .listening import Port
 from .mirror import Mirror
 from .routes import make_app
 from .sources import Source

@@ -8,15 +8,13 @@ import attrs
 import trio
 
 from nursery_sup.control.async_client import AsyncClient, connect
-from nursery_sup.control.errors import Unreachable
+from nursery_sup.control.errors import Unreachable, expected
 from nursery_sup.control.operations import tree_operations
 from nursery_sup.control.server import Server, open_server
 from nursery_sup.control.table import Feed, Function
 from nursery_sup.tree.errors import SupervisionError
 from nursery_sup.tree.handle import Tree
 from nursery_sup.tree.status import to_data
-
-from .answers import expected
 
 Data = dict[str, Any]
 

@@ -7,11 +7,12 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from nursery_sup.control.errors import Busy
+from nursery_sup.control.json_text import encode
 from nursery_sup.control.table import Feed
 from nursery_sup.tree.errors import SupervisionError
 from nursery_sup.tree.status import to_data
 
-from .answers import encode, error_data, failure
+from .answers import error_data, failure
 
 #: A comment is sent this often, so that a client can tell a quiet stream from a dead one.
 PULSE_SECONDS = 3

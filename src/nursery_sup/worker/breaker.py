@@ -10,16 +10,12 @@ from typing import Literal
 
 import attrs
 
-from ..tree.capabilities import CallFailed
 from ..tree.checks import check_count, check_flag, check_seconds
+from ..tree.errors import CircuitOpen
 from ..tree.events import Event
 from ..tree.policy import SECONDS
 
 State = Literal["closed", "open", "half_open"]
-
-
-class CircuitOpen(CallFailed):
-    """The call was not made, because too many before it failed."""
 
 
 class CircuitChanged(Event):

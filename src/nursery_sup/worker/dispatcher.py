@@ -11,8 +11,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import trio
 
-from ..tree.capabilities import CallFailed, CallMetrics, CallTimedOut, RemoteError, Request, WorkerDied
-from ..tree.errors import NotSupported, SpecError, SupervisionError
+from ..tree.capabilities import CallMetrics, Request
+from ..tree.errors import (
+    CallTimedOut,
+    NotSupported,
+    QueueFull,
+    RemoteError,
+    SpecError,
+    SupervisionError,
+    WorkerDied,
+)
 from .breaker import Circuit, CircuitBreaker, CircuitChanged, State
 from .frames import BadFrame, pack
 
@@ -26,10 +34,6 @@ WINDOW = 16
 
 # No id is ever used twice, so that a late answer cannot be taken for another call's.
 _ids = itertools.count(1)
-
-
-class QueueFull(CallFailed):
-    """The call was not made: `max_queue` others are waiting, and `when_full` is "fail"."""
 
 
 class Call:

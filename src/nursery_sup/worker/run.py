@@ -14,10 +14,9 @@ import attrs
 import psutil
 import trio
 
+from ..process.escort import Escort
 from ..process.options import Log
-from ..process.spec import Escort
-from ..tree.capabilities import RemoteError, WorkerDied
-from ..tree.errors import SupervisionError
+from ..tree.errors import RemoteError, SupervisionError, WorkerDied
 from ..tree.events import Event
 from ..tree.status import Exit
 from .callbacks import Callbacks

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import attrs
 
 from ..process import values
-from ..process.spec import Escort, ProcessSpec
+from ..process.escort import Escort
+from ..process.spec import ProcessSpec
 from ..process.values import BYTES
 from ..tree.checks import check_choice, check_count, check_seconds
 from ..tree.errors import SpecError
