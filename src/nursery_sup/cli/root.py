@@ -47,6 +47,7 @@ COMMANDS = {
         "policy": "policy",
         "schedule": "schedule",
     },
+    "Work with a model": {"mcp": "mcp"},
     "Move in and out": {"import": "migrating", "export": "deploying"},
     "Find trees": {"daemons": "looking", "hosts": "hosts"},
 }

@@ -35,12 +35,6 @@ def answer(data: object, status: int = 200, headers: Mapping[str, str] | None = 
     return Response(encode(data) + "\n", status, headers, "application/json")
 
 
-def refusal(
-    status: int, kind: str, message: str, hint: str, headers: Mapping[str, str] | None = None
-) -> Response:
-    return answer({"error": {"type": kind, "message": message, "hint": hint, "path": None}}, status, headers)
-
-
 def failure(error: SupervisionError) -> Response:
     status = next(STATUSES[cls] for cls in type(error).__mro__ if cls in STATUSES)
     return answer({"error": error_data(error)}, status, {"Retry-After": "1"} if status == 429 else None)

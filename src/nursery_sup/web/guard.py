@@ -9,10 +9,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from nursery_sup.asgi.refusals import refusal
 from nursery_sup.control.gate import Gate, Refusal
 from nursery_sup.control.table import Access
 
-from .answers import refusal
 from .spec import WebSpec
 
 #: For each token. It may save up to two seconds' worth.

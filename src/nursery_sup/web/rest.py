@@ -6,12 +6,13 @@ import functools
 from starlette.requests import Request
 from starlette.responses import Response
 
+from nursery_sup.asgi.refusals import refusal
 from nursery_sup.control.errors import Forbidden, InvalidParams, InvalidRequest, MethodNotFound, ParseError
 from nursery_sup.control.json_text import decode
 from nursery_sup.control.table import Access
 from nursery_sup.tree.errors import suggestion
 
-from .answers import answer, refusal
+from .answers import answer
 from .guard import access_of
 from .mirror import Mirror
 from .sources import Data

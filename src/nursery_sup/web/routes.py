@@ -12,11 +12,12 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from nursery_sup.asgi.refusals import refusal
 from nursery_sup.control.errors import InvalidRequest, MethodNotFound
 from nursery_sup.tree.errors import SupervisionError, suggestion
 
 from . import metrics, probes, rest
-from .answers import answer, failure, refusal
+from .answers import answer, failure
 from .guard import access_of
 from .live import feed_page
 from .mirror import Mirror

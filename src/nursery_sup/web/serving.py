@@ -7,9 +7,9 @@ import trio
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
+from nursery_sup.asgi.connections import Connections
 from nursery_sup.control.port import Port
 
-from .connections import Connections
 from .guard import Guard
 from .mirror import Mirror
 from .routes import make_app

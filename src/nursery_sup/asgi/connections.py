@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from nursery_sup.control.port import accept
 from nursery_sup.control.session import MAX_MESSAGE_BYTES
 
-from .answers import refusal
+from .refusals import refusal
 
 #: How long a client may take over its headers, or say nothing between requests.
 IDLE_SECONDS = 5
@@ -33,8 +33,16 @@ logger = logging.getLogger("nursery_sup.web")
 class Connections:
     """Serves an ASGI application. A request's body is read first, and it is cancelled if its client goes."""
 
-    def __init__(self, app: ASGIApp, nursery: trio.Nursery, tls: ssl.SSLContext | None, most: int) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        nursery: trio.Nursery,
+        tls: ssl.SSLContext | None,
+        most: int,
+        largest_body: int = MAX_MESSAGE_BYTES,
+    ) -> None:
         self._app = app
+        self._largest_body = largest_body
         self._nursery = nursery
         self._tls = tls
         self._most = most
@@ -53,7 +61,7 @@ class Connections:
     def _welcome(self, stream: trio.SocketStream) -> bool:
         if len(self._open) >= self._most and not self._make_room():
             return False
-        connection = _Connection(stream, self._app)
+        connection = _Connection(stream, self._app, self._largest_body)
         self._open[connection] = None
         self._nursery.start_soon(self._serve, connection)
         return True
@@ -91,8 +99,9 @@ class Connections:
 
 
 class _Connection:
-    def __init__(self, stream: trio.SocketStream, app: ASGIApp) -> None:
+    def __init__(self, stream: trio.SocketStream, app: ASGIApp, largest_body: int) -> None:
         self.stream = stream
+        self._largest_body = largest_body
         self.scope = trio.CancelScope(relative_deadline=STALL_SECONDS)
         self.answering = False
         self._app = app
@@ -109,14 +118,18 @@ class _Connection:
             return
         self.scope.relative_deadline = STALL_SECONDS
         body, more = bytearray(), True
-        while more and len(body) <= MAX_MESSAGE_BYTES:
+        while more and len(body) <= self._largest_body:
             if (message := await receive())["type"] == "http.disconnect":
                 return
             body += message["body"]
             more = message["more_body"]
 
+        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
         async def replay() -> Message:
-            return {"type": "http.request", "body": bytes(body)}
+            if not unread:
+                await trio.sleep_forever()  # It is cancelled, not told, when its client goes.
+            return unread.pop()
 
         async def send_in_time(message: Message) -> None:
             self.scope.relative_deadline = STALL_SECONDS
@@ -124,8 +137,8 @@ class _Connection:
             self.scope.deadline = math.inf
 
         app = self._app
-        if len(body) > MAX_MESSAGE_BYTES:
-            app = refusal(413, "InvalidRequest", f"the body is over {MAX_MESSAGE_BYTES} bytes", "Send less.")
+        if len(body) > self._largest_body:
+            app = refusal(413, "InvalidRequest", f"the body is over {self._largest_body} bytes", "Send less.")
         self.scope.deadline = math.inf
         self.answering = True
         try:

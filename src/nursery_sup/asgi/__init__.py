@@ -1,0 +1,1 @@
+"""Serving HTTP with Hypercorn, for the dashboard and the MCP server."""

@@ -1,0 +1,65 @@
+"""Calls to the daemon of the current folder, which is started when it is first needed."""
+
+import contextlib
+import os
+from typing import Any
+
+import trio
+
+from nursery_sup.config.finding import absolute
+from nursery_sup.control.async_client import connect
+from nursery_sup.control.errors import ControlError, Unreachable
+from nursery_sup.daemon.launch import launch
+from nursery_sup.daemon.site import Site
+from nursery_sup.history.store import Store
+from nursery_sup.workspace import limits
+
+
+class Link:
+    """Each call has its own connection, so the daemon may end or be upgraded between two."""
+
+    def __init__(self, *, may_start: bool) -> None:
+        self._may_start = may_start
+
+    async def call(self, operation: str, /, **params: Any) -> Any:
+        """Return the operation's result. Cancelling, or running out of time, abandons only the wait.
+
+        Raises:
+            NotRunning: there is no daemon, and it may not be started for this.
+            SupervisionError: whatever the daemon answered.
+        """
+        start = self._may_start and operation != "shutdown"
+        site = await trio.to_thread.run_sync(_find_daemon, start)
+        with trio.move_on_after(limits.PROGRAM_SECONDS):
+            async with contextlib.AsyncExitStack() as stack:
+                for address in (site.socket, *site.beacons):
+                    try:
+                        client = await stack.enter_async_context(connect(address))
+                    except Unreachable:
+                        continue
+                    return await client.call(operation, **params)
+            raise Unreachable(f"{site.title} has just ended", hint="Call again.")
+        message = f"{operation} has not finished after {limits.PROGRAM_SECONDS:g} s, and goes on"
+        raise ControlError(message, hint="Follow it with status and why.")
+
+    async def added(self, path: str) -> dict[str, Any] | None:
+        """The spec of a child that was added at run time, as the daemon has stored it."""
+
+        def read() -> dict[str, Any] | None:
+            entry = Store(_site().path("state.sqlite"), durable=False).all("child").get(path)
+            return None if entry is None else dict(entry["spec"])
+
+        return await trio.to_thread.run_sync(read)
+
+
+def _site() -> Site:
+    named = os.environ.get("NURSERY_SUP_CONFIG")
+    return Site.of(absolute(named)) if named else Site.here()
+
+
+def _find_daemon(start: bool) -> Site:
+    site = _site()
+    if start and site.pid() is None:
+        launch(site, os.environ.get("NURSERY_SUP_PROFILE") or None)
+    with site.connect():  # It waits for a daemon that is starting, and explains one that is not there.
+        return site

@@ -1,0 +1,105 @@
+"""The daemon's operations as tools, with every answer bounded."""
+
+import contextlib
+import functools
+import itertools
+import json
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from nursery_sup.control.errors import InvalidParams
+from nursery_sup.control.operations import tree_operations
+from nursery_sup.control.table import Feed, Operation, Operations, operation
+from nursery_sup.daemon.keeper import Keeper
+from nursery_sup.daemon.life import Daemon
+from nursery_sup.tree.render import render_tree
+from nursery_sup.tree.status import ChildStatus
+from nursery_sup.workspace import limits
+from nursery_sup.workspace.answer import Answer, page
+from nursery_sup.workspace.errors import check_range
+from nursery_sup.workspace.root import Workspace
+
+from .link import Link
+from .output import logs
+from .tasks import Tasks, restart_task, start_task
+from .tools import Tool, tool_on
+
+#: How many answers that were too long are kept for `read_rest`.
+KEPT_ANSWERS = 8
+
+
+class _Overflow:
+    """Keeps answers that were too long, since asking again would repeat what the operation did."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count(1)
+        self._kept: dict[int, str] = {}
+
+    def bound(self, answer: Answer) -> Answer:
+        whole = json.dumps(answer.data, ensure_ascii=False)
+        if max(len(whole), len(answer.text)) <= limits.ANSWER_CHARACTERS:
+            return answer
+        self._kept[number := next(self._numbers)] = whole
+        self._kept.pop(number - KEPT_ANSWERS, None)
+        return self.piece(number, 0)
+
+    def piece(self, number: int, offset: int) -> Answer:
+        if number not in self._kept:
+            raise InvalidParams(f"the answer {number} is not kept", hint="Call the first tool again.")
+        end = offset + limits.ANSWER_CHARACTERS
+        part, more = self._kept[number][offset:end], end < len(self._kept[number])
+        note = f"\n[There is more: call read_rest with answer={number}, offset={end}.]" * more
+        return Answer(part + note, {"part": part, "answer": number, "next_offset": end if more else None})
+
+
+@operation("read")
+async def read_rest(overflow: _Overflow, answer: int, offset: int) -> Answer:
+    """Read on in an answer of the daemon that was too long, and said to call this."""
+    check_range("offset", offset, 0)
+    return overflow.piece(answer, offset)
+
+
+@operation("read")
+async def events(link: Link, path: str | list[str] = "", since: int = 0) -> Answer:
+    """Give the events at or below the path, oldest first. To read on, pass the `cursor` as `since`."""
+    found = await link.call("events", path=path, since=since)
+    shown = page(found)
+    cursor, more = max([since, *(each["seq"] for each in shown)]), len(shown) < len(found)
+    lines = [f"{each['time']} {each['message']}" for each in shown]
+    lines.append(f"[{'There is more' if more else 'For later events'}: call again with since={cursor}.]")
+    return Answer("\n".join(lines), {"events": shown, "cursor": cursor, "more": more})
+
+
+def process_tools(workspace: Workspace, *, read_only: bool) -> Iterator[Tool]:
+    """`start_task`, `restart_task`, and each operation of the daemon that is not a stream."""
+    link, overflow = Link(may_start=not read_only), _Overflow()
+    tasks = Tasks(link, workspace)
+    yield from (tool_on(tasks, row) for row in Operations([start_task, restart_task]))
+    by_cursor = {row.name: row for row in Operations([logs, events])}
+    for row in _daemon_operations():
+        if row.name in by_cursor:
+            yield tool_on(link, by_cursor[row.name])
+        elif not row.notifies:
+            yield Tool(row, functools.partial(_forward, link, overflow, row.name))
+    yield from (tool_on(overflow, row) for row in Operations([read_rest]))
+
+
+def _daemon_operations() -> list[Operation]:
+    """From the code, not from a daemon: to list the tools must start nothing."""
+    table = tree_operations()
+    for member in (*vars(Keeper).values(), *vars(Daemon).values()):
+        if hasattr(member, "operation"):
+            table.add([types.MethodType(member, object())])
+    return list(table)
+
+
+async def _forward(link: Link, overflow: _Overflow, name: str, arguments: dict[str, Any], _: Feed) -> Answer:
+    result = await link.call(name, **arguments)
+    text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+    if result is None:
+        text = "Done."
+    elif isinstance(result, dict) and {"path", "kind", "state", "children"} <= result.keys():
+        with contextlib.suppress(KeyError, TypeError, ValueError):  # A worker may return anything.
+            text = render_tree(ChildStatus.from_dict(result))
+    return overflow.bound(Answer(text, result if isinstance(result, dict) else {"result": result}))
