@@ -47,7 +47,7 @@ COMMANDS = {
         "policy": "policy",
         "schedule": "schedule",
     },
-    "Work with a model": {"mcp": "mcp"},
+    "Work with a model": {"mcp": "mcp", "agent": "agent"},
     "Move in and out": {"import": "migrating", "export": "deploying"},
     "Find trees": {"daemons": "looking", "hosts": "hosts"},
 }

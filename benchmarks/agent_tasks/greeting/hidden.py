@@ -1,0 +1,4 @@
+from greeting import greet
+
+assert greet("Ada") == "Hello, Ada!"
+assert greet("Grace Hopper") == "Hello, Grace Hopper!"

@@ -1,0 +1,216 @@
+"""MCP servers as children of the tree. A run is ready once it has listed its tools."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import attrs
+import trio
+
+from ..process.escort import Escort
+from ..process.spec import ProcessSpec
+from ..tree.context import RunContext
+from ..tree.errors import NotSupported
+from ..tree.specs import ChildSpec
+from ..tree.status import Exit, describe_error
+from .entries import clip
+from .errors import AgentError
+from .schemas import Tool
+
+#: The capability under which a ready run offers its `Link`.
+TOOLS = "tools"
+LONGEST_MESSAGE = 16_000_000
+LONGEST_RESULT = 100_000
+MOST_TOOLS = 1000
+
+
+class Result(NamedTuple):
+    """How a call ended."""
+
+    text: str
+    ok: bool
+
+
+class LinkLost(AgentError):
+    """The server's run ended during a call, which may or may not have taken effect."""
+
+
+class Link:
+    """The connection to one run of a server."""
+
+    def __init__(self, client: Any, tools: list[Tool]) -> None:
+        self.tools = tools
+        self.closed = False
+        self._client = client
+        self._calls: set[trio.CancelScope] = set()
+
+    async def call(self, name: str, arguments: Mapping[str, Any]) -> Result:
+        """Make one call. Cancelling it tells the server to stop.
+
+        It failed if the server says so, or if its structured content has `passed` and that is not true.
+
+        Raises:
+            LinkLost: the run ended first.
+        """
+        from mcp.shared.exceptions import ConnectionClosedError, MCPError
+
+        with trio.CancelScope() as scope:
+            self._calls.add(scope)
+            try:
+                if not self.closed:
+                    return _result(await self._client.call_tool(name, dict(arguments)))
+            except ConnectionClosedError:
+                pass
+            except (MCPError, ValueError, RuntimeError) as error:
+                if not self.closed:
+                    return Result(clip(str(error), LONGEST_RESULT), False)
+            finally:
+                self._calls.discard(scope)
+        raise LinkLost("its server ended during the call")
+
+    def close(self) -> None:
+        self.closed = True
+        for scope in self._calls:
+            scope.cancel()
+
+
+def _result(answer: Any) -> Result:
+    data = answer.structured_content
+    parts = [
+        getattr(getattr(block, "resource", block), "text", f"[{block.type} left out]")
+        for block in answer.content
+    ]
+    text = "\n".join(parts) or ("(no output)" if data is None else json.dumps(data, ensure_ascii=False))
+    passed = data.get("passed", True) if isinstance(data, dict) else True
+    return Result(clip(text, LONGEST_RESULT), passed is True and not answer.is_error)
+
+
+async def _hold(context: RunContext, transport: Any, ready: Callable[[], None]) -> str:
+    """Keep a connection open and on offer. If it fails, return why, to follow the child's name."""
+    from mcp import Client
+
+    context.note("waiting for it to list its tools over MCP")
+    try:
+        async with Client(transport, cache=None) as client:
+            link = Link(client, await _list_tools(client, context.path))
+            with contextlib.closing(link):
+                context.offer(TOOLS, link)
+                ready()
+                await trio.sleep_forever()
+    except Exception as error:
+        cause: BaseException = error
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        return f"cannot be talked to over MCP: {describe_error(cause)}"
+
+
+async def _list_tools(client: Any, path: str) -> list[Tool]:
+    tools: list[Tool] = []
+    cursor = None
+    while True:
+        page = await client.list_tools(cursor=cursor)
+        for each in page.tools:
+            # A tool that does not say that it only reads is taken to write.
+            read_only = bool(each.annotations and each.annotations.read_only_hint)
+            tools.append(
+                Tool(each.name, each.description or "", each.input_schema, read_only, path, each.name)
+            )
+        if len(tools) > MOST_TOOLS:
+            raise ValueError(f"it lists more than {MOST_TOOLS:,} tools")
+        if not (cursor := page.next_cursor):
+            return tools
+
+
+@attrs.frozen
+class StdioServerSpec(ProcessSpec):
+    """A process that speaks MCP on stdin and stdout. It is contained like any other; its log is stderr."""
+
+    kind: ClassVar[str] = "tool server"
+    capabilities: ClassVar[frozenset[str]] = ProcessSpec.capabilities | {TOOLS}
+
+    async def run(self, context: RunContext) -> Exit | None:
+        if problems := self.problems():
+            return Exit(error=problems[0])
+        escort = Escort(context)
+        context.on_stop(escort.release)
+
+        async def attend() -> None:
+            await escort.spawned.wait()
+            escort.fail(await _hold(context, _lines(output, context), escort.greeted))
+
+        # Messages take a pipe of their own: a log's ring may drop bytes, and they are not for a log.
+        with contextlib.ExitStack() as stack:
+            folder = Escort.make_folder(self)
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            os.mkfifo(pipe := os.path.join(folder, "stdout"), 0o600)
+            output = trio.lowlevel.FdStream(os.open(pipe, os.O_RDWR))
+            stack.callback(output.close)
+            if isinstance(self.command, str):
+                command: str | tuple[str, ...] = f"exec >{shlex.quote(pipe)}\n{self.command}"
+            else:
+                command = ("/bin/sh", "-c", 'exec "$@" >"$0"', pipe, *self.command)
+            return await escort.run(self._with(command=command), attend)
+
+
+@contextlib.asynccontextmanager
+async def _lines(output: trio.lowlevel.FdStream, context: RunContext) -> AsyncIterator[Any]:
+    """A transport for the SDK, over the process that the tree has started."""
+    import anyio
+    from mcp.shared.message import SessionMessage
+    from mcp_types import jsonrpc_message_adapter
+
+    heard, incoming = anyio.create_memory_object_stream[Any](0)
+    outgoing, to_say = anyio.create_memory_object_stream[Any](0)
+
+    async def read() -> None:
+        held = bytearray()
+        async for piece in output:
+            held += piece
+            if len(held) > LONGEST_MESSAGE:
+                raise ValueError(f"it sent a message of more than {LONGEST_MESSAGE // 10**6} MB")
+            if b"\n" in piece:
+                *lines, held = held.split(b"\n")
+                for line in lines:
+                    try:
+                        message = jsonrpc_message_adapter.validate_json(line.decode("utf-8-sig", "replace"))
+                    except ValueError:
+                        continue  # A banner, or a stray print.
+                    await heard.send(SessionMessage(message))
+
+    async def write() -> None:
+        async for each in to_say:
+            line = each.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
+            # It can only fail if the process is ending, and then that is the better explanation.
+            with contextlib.suppress(NotSupported):
+                await context.offered("stdin").send_input(line.encode(), False)
+
+    with heard, incoming, outgoing, to_say:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(read)
+            nursery.start_soon(write)
+            yield incoming, outgoing
+            nursery.cancel_scope.cancel()
+
+
+@attrs.frozen
+class HttpServerSpec(ChildSpec):
+    """The connection to an MCP server that somebody else runs. When it breaks, the run has crashed."""
+
+    kind: ClassVar[str] = "tool server"
+    capabilities: ClassVar[frozenset[str]] = frozenset({TOOLS})
+
+    url: str = attrs.field(repr=False)
+    headers: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, repr=False, hash=False)
+
+    async def run(self, context: RunContext) -> Exit | None:
+        import httpx2
+        from mcp.client.streamable_http import streamable_http_client
+
+        timeout = httpx2.Timeout(None, connect=10)
+        async with httpx2.AsyncClient(headers=dict(self.headers), timeout=timeout, trust_env=False) as http:
+            transport = streamable_http_client(self.url, http_client=http)
+            return Exit(error=await _hold(context, transport, context.ready))

@@ -1,0 +1,178 @@
+"""Any child may die in mid-task. Nothing is lost, done twice or left behind."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+import trio
+from agent.desk import NOTES_SERVER, until
+from agent.scripted import call, calls, piece, says, stall, uses
+from daemon.project import is_alive
+
+from nursery_sup import StorageError
+from nursery_sup.agent.errors import Unavailable
+
+FIX = uses("notes__append", text="fix")
+END = says("That is all.")
+
+
+def family(desk):
+    return [int(pid) for pid in (desk.root / "pids").read_text().split()]
+
+
+async def test_a_write_under_which_its_server_dies_is_not_made_again(desk, ollama):
+    (desk.root / "trouble").write_text("die")
+    ollama.script += [FIX, END]
+    async with desk.open() as agent:
+        assert (await agent.work("Fix.")).outcome == "done"
+        assert agent.tree.status("tools/notes").restarts == 1
+        assert agent.tree.logs("tools/notes") == ["notes are ready"] * 2
+        assert not any(map(is_alive, family(desk)))
+    assert desk.notes == ["fix"]
+    assert "may or may not have taken effect" in ollama.told(1)
+    assert "SIGKILL" in desk.texts("notice")[0]
+
+
+@pytest.mark.parametrize(
+    ("deaths", "told"), [(2, "notes: "), (3, "The server of notes__read ended during the call.")]
+)
+async def test_a_read_under_which_its_server_dies_is_tried_three_times(desk, ollama, deaths, told):
+    (desk.root / "trouble").write_text("die\n" * deaths)
+    ollama.script += [uses("notes__read"), END]
+    await desk.work(checks=[])
+    assert ollama.told(1) == told
+
+
+async def test_a_server_that_hangs_is_replaced_with_all_its_family(desk, ollama):
+    (desk.root / "trouble").write_text("hang")
+    ollama.script += [FIX, END]
+    async with desk.open(limits={"tool_time": 1.5}) as agent:
+        assert (await agent.work("Fix.")).outcome == "done"
+        assert not any(map(is_alive, family(desk)))
+    assert "did not end within 1.5 s" in ollama.told(1)
+
+
+async def test_a_server_that_keeps_dying_ends_the_task_and_gets_a_new_chance_with_the_next(desk, ollama):
+    command = f"test -e broken && {{ echo no licence >&2; exit 3; }}; exec {' '.join(NOTES_SERVER)}"
+    ollama.script += [FIX, END]
+    async with desk.open(servers={"notes": {"command": command}}) as agent:
+        (desk.root / "broken").touch()
+        os.kill(agent.tree.status("tools/notes").pid, signal.SIGKILL)
+        await until(lambda: agent.tree.status("tools/notes").state != "running")
+        verdict = await agent.work("Fix.")
+        assert verdict.outcome == "unavailable" and "no licence" in verdict.message
+        assert agent.tree.status("tools/notes").restarts == 5
+        (desk.root / "broken").unlink()
+        assert (await agent.work(None)).outcome == "done"
+
+
+@pytest.mark.parametrize(
+    ("server", "cause"),
+    [
+        ({"command": "no-such-server --stdio"}, "no-such-server"),
+        ({"command": [sys.executable, "-Sc", "raise SystemExit('bad key')"]}, "bad key"),
+        ({"command": [*NOTES_SERVER, "endless"]}, "more than 1,000 tools"),
+        ({"url": "${OLLAMA_HOST}/mcp"}, "ConnectError"),
+    ],
+)
+async def test_a_server_that_cannot_start_says_why(desk, server, cause):
+    with pytest.raises(Unavailable, match=f"(?s)tools/notes.*{cause}"):
+        await desk.work(servers={"notes": server})
+
+
+async def test_a_large_result_is_cut_and_a_huge_message_ends_its_server(desk, ollama):
+    ollama.script += [uses("notes__read", size=3_000_000), uses("notes__read", size=16_100_000), END]
+    await desk.work(checks=[])
+    large, huge = [entry.text for entry in desk.conversation.entries if entry.kind == "result"]
+    assert 99_000 < len(large) <= 100_000 and "bytes left out" in large
+    assert "ended during the call" in huge and "more than 16 MB" in desk.texts("notice")[0]
+
+
+async def test_the_conversation_crashes_in_mid_answer_and_asks_again(desk, ollama):
+    ollama.script += [FIX, [piece("That"), stall], END]
+    async with desk.open() as agent:
+
+        async def crash():
+            await until(ollama.stalled.is_set)
+            await agent.tree.crash("conversation")
+
+        assert (await desk.work_while(agent, crash)).outcome == "done"
+        assert agent.tree.status("conversation").restarts == 1
+    assert ollama.requests[1] == ollama.requests[2]
+    assert desk.notes == ["fix"]
+
+
+async def test_the_conversation_crashes_in_mid_write_and_goes_on_with_the_next_call(desk, ollama):
+    (desk.root / "trouble").write_text("hang")
+    ollama.script += [calls(call("notes__append", text="one"), call("notes__append", text="fix")), END]
+    async with desk.open() as agent:
+
+        async def crash():
+            await until((desk.root / "pids").exists)
+            await agent.tree.stop("conversation")
+            await agent.tree.restart("tools/notes")
+            await agent.tree.start("conversation")
+
+        assert (await desk.work_while(agent, crash)).outcome == "done"
+    assert desk.notes == ["one", "fix"]
+    assert "interrupted. It may or may not have taken effect" in ollama.told(1, -2)
+
+
+async def test_a_new_task_after_an_interrupt_does_not_make_the_calls_that_were_left(desk, ollama):
+    ollama.script += [uses("notes__append", text="unwanted"), FIX, END]
+    desk.objections += [trio.sleep_forever]
+    async with desk.open() as agent:
+
+        async def interrupt():
+            await until(lambda: desk.asked)
+            assert agent.interrupt()
+
+        assert (await desk.work_while(agent, interrupt)).outcome == "interrupted"
+        assert not agent.interrupt()
+        assert (await agent.work("No, the fix.")).outcome == "done"
+    assert desk.notes == ["fix"]
+    assert ollama.told(1, -2) == "This call was not made."
+
+
+async def test_nothing_is_written_that_cannot_be_recorded(desk, ollama):
+    async def fill_the_disk():
+        desk.store._database.execute("PRAGMA query_only = ON")
+
+    desk.objections += [fill_the_disk]
+    ollama.script += [FIX, END]
+    with pytest.raises(StorageError, match=r"conversations\.sqlite"):
+        await desk.work()
+    assert desk.notes == []
+
+
+HTTP_SERVER = """
+import socket, sys, uvicorn
+from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
+
+server = MCPServer("far")
+
+@server.tool()
+def whoami(context: Context) -> str:
+    return context.request_context.request.headers["x-key"]
+
+uvicorn.Server(uvicorn.Config(server.streamable_http_app())).run([socket.socket(fileno=int(sys.argv[1]))])
+"""
+
+
+async def test_a_server_at_a_url_is_a_child_too_and_gets_its_headers(desk, ollama):
+    ollama.script += [uses("far__whoami"), END]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        far = {"url": f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", "headers": {"X-Key": "sesame"}}
+        command = [sys.executable, "-c", HTTP_SERVER, str(listener.fileno())]
+        with subprocess.Popen(command, pass_fds=[listener.fileno()]) as server:
+            try:
+                async with desk.open(servers={"far": far}, checks=[]) as agent:
+                    await agent.tree.crash("tools/far")
+                    await agent.work("Who am I?")
+            finally:
+                server.kill()
+    assert ollama.told(1) == "sesame"
