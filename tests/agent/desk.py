@@ -43,7 +43,7 @@ class Desk:
         self.root.mkdir()
         self.url = url
         self.store = Store()
-        self.conversation = self.store.begin(str(self.root), "default")
+        self.conversation = self.store.begin(str(self.root))
         self.shown, self.asked, self.objections = [], [], []
         self._file = folder / "preset.json"
 

@@ -148,6 +148,28 @@ async def test_nothing_is_written_that_cannot_be_recorded(desk, ollama):
     assert desk.notes == []
 
 
+FREEZES_ONCE = """
+import os, signal
+from scripted import Scripted, says, stall
+
+again = os.path.exists(os.environ["MARK"])
+open(os.environ["MARK"], "w").close()
+server = Scripted(int(os.environ["OLLAMA_HOST"].partition(":")[2]))
+server.script += [says(os.environ["OLLAMA_NO_CLOUD"]) if again else [stall]]
+signal.pause()
+"""
+
+
+async def test_a_model_server_of_ours_that_falls_silent_is_replaced(desk, repository):
+    env = {"MARK": str(desk.root / "mark"), "PYTHONPATH": str(repository / "tests/agent")}
+    ours = {"command": [sys.executable, "-c", FREEZES_ONCE], "env": env}
+    async with desk.open(ollama=ours, checks=[], limits={"silence": 1}) as agent:
+        first = agent.tree.status("ollama").pid
+        assert (await agent.work("Is the cloud off?")).outcome == "answered"
+        assert not is_alive(first)
+    assert desk.texts("words") == ["1"]
+
+
 HTTP_SERVER = """
 import socket, sys, uvicorn
 from mcp.server import MCPServer

@@ -24,6 +24,7 @@ from .window import fit
 #: The path of the model server, if it is our child.
 CHILD = "ollama"
 REST_SECONDS = 30
+_DYING_SECONDS = 5
 _BYTES_PER_TOKEN = 3.0
 
 
@@ -186,13 +187,23 @@ class Models:
         self._face.show(
             "notice", f"{model.name}: {fault.message}" + f"; asking again in {delay:.1f} s" * again
         )
-        if isinstance(fault, Silent) and self._tree is not None:
-            self._face.show("notice", f"restarting {CHILD}")
-            try:
-                await self._tree.restart(CHILD)
-            except (StartFailed, StopTimedOut) as error:
-                self._face.show("notice", error.message)
+        if self._tree is not None:
+            await self._revive(self._tree, silent=isinstance(fault, Silent))
         await trio.sleep(delay)
+
+    async def _revive(self, tree: Tree, *, silent: bool) -> None:
+        """Return once our server answers or the tree is replacing it. One that hangs is restarted."""
+        # A run that was killed counts as running until all of its family has gone.
+        with trio.move_on_after(_DYING_SECONDS):
+            while not silent:
+                if tree.status(CHILD).state != "running" or await self._client.answers():
+                    return
+                await trio.sleep(0.05)
+        self._face.show("notice", f"restarting {CHILD}")
+        try:
+            await tree.restart(CHILD)
+        except (StartFailed, StopTimedOut) as error:
+            self._face.show("notice", error.message)
 
     def _tell(self, troubles: dict[str, AgentError | CircuitOpen], chosen: str) -> None:
         for name, trouble in troubles.items():

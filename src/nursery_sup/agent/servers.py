@@ -138,9 +138,14 @@ class StdioServerSpec(ProcessSpec):
         escort = Escort(context)
         context.on_stop(escort.release)
 
+        def greeted() -> None:
+            # Both ends are open by now. Removed early, it cannot be left behind if we are killed.
+            shutil.rmtree(folder, ignore_errors=True)
+            escort.greeted()
+
         async def attend() -> None:
             await escort.spawned.wait()
-            escort.fail(await _hold(context, _lines(output, context), escort.greeted))
+            escort.fail(await _hold(context, _lines(output, context), greeted))
 
         # Messages take a pipe of their own: a log's ring may drop bytes, and they are not for a log.
         with contextlib.ExitStack() as stack:

@@ -19,7 +19,7 @@ SCHEMA = Schema(
     [
         """
         CREATE TABLE conversations (
-            id INTEGER PRIMARY KEY AUTOINCREMENT, root BLOB NOT NULL, preset BLOB NOT NULL
+            id INTEGER PRIMARY KEY AUTOINCREMENT, root BLOB NOT NULL, options TEXT NOT NULL
         );
         CREATE TABLE entries (
             id INTEGER PRIMARY KEY, conversation INTEGER NOT NULL, time REAL NOT NULL,
@@ -72,9 +72,9 @@ class Store:
             for id, root, moment, kind, data, task in self._ask(_LISTING)
         ]
 
-    def begin(self, root: str, preset: str) -> "Conversation":
+    def begin(self, root: str) -> "Conversation":
         """A new conversation. It is stored, and gets its id, with its first entry."""
-        return Conversation(self, None, root, preset)
+        return Conversation(self, None, root, {})
 
     def resume(self, id: int) -> "Conversation":
         """Take a conversation for this process.
@@ -82,10 +82,10 @@ class Store:
         Raises:
             AgentError: there is none with this id, or another process has it.
         """
-        if not (rows := self._ask("SELECT root, preset FROM conversations WHERE id = ?", id)):
+        if not (rows := self._ask("SELECT root, options FROM conversations WHERE id = ?", id)):
             raise AgentError(f"there is no conversation {id}", hint="See them: nursery-sup agent --list")
         self._lock(id)
-        return Conversation(self, id, *map(os.fsdecode, rows[0]))
+        return Conversation(self, id, os.fsdecode(rows[0][0]), json.loads(rows[0][1]))
 
     def forget(self, id: int) -> None:
         """Delete a conversation. It raises what `resume` raises."""
@@ -100,10 +100,10 @@ class Store:
 
     def append(self, conversation: "Conversation", entries: list[Entry]) -> int:
         """Commit all of the entries or none, and return the conversation's id."""
+        head = conversation.id, os.fsencode(conversation.root), json.dumps(conversation.options)
         with explained(self.file), transaction(self._database):
+            self._ask("INSERT OR REPLACE INTO conversations VALUES (?, ?, ?)", *head)
             if (id := conversation.id) is None:
-                place = map(os.fsencode, (conversation.root, conversation.preset))
-                self._ask("INSERT INTO conversations (root, preset) VALUES (?, ?)", *place)
                 [(id,)] = self._ask("SELECT last_insert_rowid()")
                 self._lock(id)
             for kind, text, data in entries:
@@ -124,12 +124,15 @@ class Store:
 
 
 class Conversation:
-    """One conversation: its workspace, its preset, and `entries`, which are never ahead of the file."""
+    """One conversation. Its `entries` are never ahead of the file; `root` and `options` go with the next one.
 
-    def __init__(self, store: Store, id: int | None, root: str, preset: str) -> None:
+    `options` are those of the command line that a resumed conversation keeps.
+    """
+
+    def __init__(self, store: Store, id: int | None, root: str, options: dict[str, Any]) -> None:
         self.id = id
         self.root = root
-        self.preset = preset
+        self.options = options
         self.entries = [] if id is None else store.entries_of(id)
         self._store = store
 

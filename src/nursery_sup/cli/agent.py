@@ -78,7 +78,7 @@ def agent_command(task: tuple[str, ...], **options: Any) -> None:
     from nursery_sup.agent.store import Store
 
     if options["show_preset"]:
-        return _show_preset(options["preset"] or "default", options)
+        return _show_preset(_kept(options))
     with Store() as store:
         if options["listing"]:
             return _list(store)
@@ -92,32 +92,41 @@ def agent_command(task: tuple[str, ...], **options: Any) -> None:
             sys.exit(EXIT_CODES["unavailable"])
 
 
-def _preset(name: str, options: dict[str, Any]) -> "Preset":
+def _kept(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that a conversation remembers. Approval is never among them."""
+    from nursery_sup.agent.settings import full_name
+
+    kept = {name: options[name] for name in ("model", "check", "max_steps", "timeout") if options[name]}
+    preset = options["preset"] or ("diagnose" if options["diagnose"] is not None else None)
+    return kept | ({"preset": full_name(preset)} if preset else {})
+
+
+def _preset(kept: dict[str, Any]) -> "Preset":
     import attrs
 
     from nursery_sup.agent.preset import Check, Roles
     from nursery_sup.agent.settings import load_preset
 
-    preset = load_preset(name)
-    given = {"steps": options["max_steps"], "time": options["timeout"]}
+    preset = load_preset(kept.get("preset", "default"))
+    steps, time = kept.get("max_steps", preset.limits.steps), kept.get("timeout", preset.limits.time)
     return attrs.evolve(
         preset,
-        model=options["model"] or preset.model,
-        roles=Roles() if options["model"] else preset.roles,
-        checks=tuple(Check(command=each) for each in options["check"]) or preset.checks,
-        limits=attrs.evolve(preset.limits, **{key: value for key, value in given.items() if value}),
+        model=kept.get("model", preset.model),
+        roles=Roles() if "model" in kept else preset.roles,
+        checks=tuple(Check(command=each) for each in kept.get("check", ())) or preset.checks,
+        limits=attrs.evolve(preset.limits, steps=steps, time=time),
     )
 
 
-def _show_preset(name: str, options: dict[str, Any]) -> None:
+def _show_preset(kept: dict[str, Any]) -> None:
     import yaml
 
     from nursery_sup.agent.prompting import Prompts
     from nursery_sup.agent.settings import files_of, preset_to_data
     from nursery_sup.tree.render import printable
 
-    preset = _preset(name, options)
-    files = [*files_of(name), *Prompts(preset.prompts).files.values()]
+    preset = _preset(kept)
+    files = [*files_of(kept.get("preset", "default")), *Prompts(preset.prompts).files.values()]
     if not print_data(data := preset_to_data(preset)):
         print(*(f"# {printable(file)}" for file in files), sep="\n")
         print(yaml.safe_dump(data, sort_keys=False, default_flow_style=None), end="")
@@ -140,28 +149,22 @@ def _list(store: "Store") -> None:
 
 def _conversation(store: "Store", options: dict[str, Any]) -> "Conversation":
     from nursery_sup.agent.errors import AgentError
-    from nursery_sup.agent.settings import full_name
 
     root, id = absolute(options["root"] or current_folder()), options["resume"]
     if options["latest"]:
         real = os.path.realpath(root)
         if not (ids := [each["id"] for each in store.listing() if os.path.realpath(each["root"]) == real]):
-            raise AgentError(
-                f"there is no conversation about {root}", hint="See all: nursery-sup agent --list"
-            )
+            hint = "See all: nursery-sup agent --list"
+            raise AgentError(f"there is no conversation about {root}", hint=hint)
         id = ids[-1]
-    if id is None:
-        if options["diagnose"] is None:
-            return store.begin(root, full_name(options["preset"] or "default"))
-        if not options["root"] and (file := site().file):
-            root = os.path.dirname(file)
-        return store.begin(root, full_name(options["preset"] or "diagnose"))
-    conversation = store.resume(id)
+    if options["diagnose"] is not None and not options["root"] and (file := site().file):
+        root = os.path.dirname(file)
+    conversation = store.begin(root) if id is None else store.resume(id)
+    conversation.options |= _kept(options)
     if options["root"]:
         conversation.root = root
     if not os.path.isdir(conversation.root):
-        message = f"the folder of conversation {id}, {conversation.root}, is gone"
-        raise AgentError(message, hint="Say where it is now with --root.")
+        raise AgentError(f"the folder {conversation.root} is gone", hint="Say where it is now with --root.")
     return conversation
 
 
@@ -175,7 +178,7 @@ def _converse(store: "Store", task: str, options: dict[str, Any]) -> int:
     from nursery_sup.agent.terminal import Terminal
 
     conversation = _conversation(store, options)
-    preset = _preset(options["preset"] or conversation.preset, options)
+    preset = _preset(conversation.options)
     prompts, progress, evidence = Prompts(preset.prompts), Progress(conversation.entries), ""
     if (path := options["diagnose"]) is not None:
         evidence = prompts.fill("diagnose", **_evidence(path.strip("/"), conversation.root))
@@ -214,12 +217,7 @@ def _converse(store: "Store", task: str, options: dict[str, Any]) -> int:
 
 
 def _way_back(conversation: "Conversation", options: dict[str, Any]) -> str:
-    """The command that resumes, with the options that are not stored."""
-    import shlex
-
-    words = ["nursery-sup", "agent", "--resume", str(conversation.id)]
-    words += [word for name in ("model", "check") for each in options[name] for word in (f"--{name}", each)]
-    return shlex.join(words + ["--yes"] * options["yes"])
+    return f"nursery-sup agent --resume {conversation.id}{' --yes' * options['yes']}"
 
 
 def _piped_task() -> str:
