@@ -64,6 +64,8 @@ def mcp_command(
     """
     if port is None and (host or allowed_host):
         raise click.UsageError("--host and --allowed-host are for HTTP. Give --port too.")
+    if os.name == "nt":
+        raise ControlError("the MCP server needs Linux or macOS", hint="Use WSL on Windows.")
     for module in ("mcp", "hypercorn", "pathspec"):
         if importlib.util.find_spec(module) is None:
             hint = "Install the extra: pip install 'nursery-sup[mcp]'"

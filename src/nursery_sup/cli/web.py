@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 @click.option("--allowed-host", metavar="NAME", multiple=True, help="A name that browsers may call it by.")
 @click.option("--allowed-origin", metavar="URL", multiple=True, help="Another site that may call the API.")
 @click.option("--allow-add", is_flag=True, help="Allow `add` and `apply`, which run code.")
+@click.option(
+    "--workspace",
+    type=click.Path(exists=True, file_okay=False),
+    help="A project's folder, whose tests a page can then run.",
+)
 @click.option("--tls-cert", type=click.Path(), help="A certificate, to serve HTTPS.")
 @click.option("--tls-key", type=click.Path(), help="Its key.")
 @finds_a_tree
@@ -31,6 +36,7 @@ def web_command(
     allowed_host: tuple[str, ...],
     allowed_origin: tuple[str, ...],
     allow_add: bool,
+    workspace: str | None,
     tls_cert: str | None,
     tls_key: str | None,
 ) -> None:
@@ -57,6 +63,7 @@ def web_command(
         allowed_hosts=allowed_host,
         allowed_origins=allowed_origin,
         allow_add=allow_add,
+        workspace=workspace,
         tls_cert=tls_cert,
         tls_key=tls_key,
     )

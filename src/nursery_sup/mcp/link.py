@@ -9,6 +9,7 @@ import trio
 from nursery_sup.config.finding import absolute
 from nursery_sup.control.async_client import connect
 from nursery_sup.control.errors import ControlError, Unreachable
+from nursery_sup.daemon.errors import NotRunning
 from nursery_sup.daemon.launch import launch
 from nursery_sup.daemon.site import Site
 from nursery_sup.history.store import Store
@@ -59,7 +60,12 @@ def _site() -> Site:
 
 def _find_daemon(start: bool) -> Site:
     site = _site()
-    if start and site.pid() is None:
-        launch(site, os.environ.get("NURSERY_SUP_PROFILE") or None)
-    with site.connect():  # It waits for a daemon that is starting, and explains one that is not there.
+    try:
+        with site.connect():  # It waits for a daemon that is starting, or ending.
+            return site
+    except NotRunning:
+        if not start:
+            raise
+    launch(site, os.environ.get("NURSERY_SUP_PROFILE") or None)
+    with site.connect():
         return site

@@ -21,6 +21,8 @@ async def logs(
     """
     check_range("lines", lines, 1)
     most = min(lines, limits.READ_LINES)
+    if since:
+        since = await _still_valid(link, path, since)
     found = await link.call("logs", path=path, lines=most + 1 if since is None else MAX_LINES, since=since)
     brief = [{"path": each["path"], "text": without_escapes(each["text"])} for each in found]
     if since is None:
@@ -31,8 +33,8 @@ async def logs(
     paths = [each["path"] for each in found]
     starts = dict.fromkeys(paths, 0) | since if isinstance(since, dict) else dict.fromkeys(paths, since or 0)
     cursors: dict[str, Any] = starts | {each["path"]: each["seq"] for each in passed}
-    alone = isinstance(path, str) and bool(path) and set(cursors) <= {path}
-    cursor = cursors.get(str(path), since or 0) if alone else cursors or since or 0
+    alone = set(cursors) == {str(path)}
+    cursor = cursors[str(path)] if alone else cursors or 0
     more, lost = len(passed) < len(found), since is not None and _has_gap(found, starts)
     text = [each["text"] if alone else f"{each['path']} | {each['text']}" for each in shown]
     if lost:
@@ -42,6 +44,13 @@ async def logs(
     argument = str(cursor).replace("'", '"')
     text.append(f"[{'There is more' if more else 'For later lines'}: call logs with since={argument}.]")
     return Answer("\n".join(text), {"lines": shown, "cursor": cursor, "more": more, "lost": lost})
+
+
+async def _still_valid(link: Link, path: str | list[str], since: int | dict[str, int]) -> dict[str, int]:
+    """A cursor that is past a child's last line is from a task or a daemon that has been replaced since."""
+    ends = {each["path"]: each["seq"] for each in await link.call("logs", path=path, lines=1)}
+    cursors = since if isinstance(since, dict) else dict.fromkeys(ends, since)
+    return {child: cursor if cursor <= ends.get(child, 0) else 0 for child, cursor in cursors.items()}
 
 
 def _has_gap(found: list[dict[str, Any]], starts: dict[str, Any]) -> bool:

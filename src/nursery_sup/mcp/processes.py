@@ -64,9 +64,15 @@ async def read_rest(overflow: _Overflow, answer: int, offset: int) -> Answer:
 async def events(link: Link, path: str | list[str] = "", since: int = 0) -> Answer:
     """Give the events at or below the path, oldest first. To read on, pass the `cursor` as `since`."""
     found = await link.call("events", path=path, since=since)
+    if (
+        since
+        and not found
+        and all(each["seq"] < since for each in await link.call("events", since=since - 1))
+    ):
+        since, found = 0, await link.call("events", path=path)  # The cursor is from an earlier daemon.
     shown = page(found)
     cursor, more = max([since, *(each["seq"] for each in shown)]), len(shown) < len(found)
-    lines = [f"{each['time']} {each['message']}" for each in shown]
+    lines = [f"{each['time']} {each['sentence']}" for each in shown]
     lines.append(f"[{'There is more' if more else 'For later events'}: call again with since={cursor}.]")
     return Answer("\n".join(lines), {"events": shown, "cursor": cursor, "more": more})
 

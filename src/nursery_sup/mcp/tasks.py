@@ -146,6 +146,8 @@ async def _plan(
     if not restart and (stored is None or "ready" in given):
         given["restart"] = "permanent" if port else "never"
     given = {key: value for key, value in given.items() if value}
+    if "restart" in given:  # The daemon remembers it, and must not run it again when it next starts.
+        spec["autostart"] = given["restart"] != "never"
     spec_from_data({"command": "true"} | given)  # Before the old task is given up for it.
     return status, stored, spec | given
 
@@ -194,10 +196,10 @@ async def _launch(link: Link, name: str, old: ChildStatus | None, spec: _Spec | 
     # A failure to start is in the status, with the output that explains it.
     with trio.move_on_at(deadline):
         try:
-            if spec is None:
-                await link.call("start", path=name)
-            else:
+            if spec is not None:
                 await link.call("add", spec=spec, parent=name.rpartition("/")[0])
+            if spec is None or spec.get("autostart") is False:
+                await link.call("start", path=name)
         except ChildExists:
             attached = True  # Another call was quicker.
         except StartFailed:

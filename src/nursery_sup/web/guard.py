@@ -19,7 +19,7 @@ from .spec import WebSpec
 REQUESTS_PER_SECOND = 100
 
 # The page's own files hold nothing about a tree, and the probes say one word.
-_PUBLIC = ("/", "/healthz", "/readyz")
+_PUBLIC = ("/", "/tests", "/healthz", "/readyz")
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "

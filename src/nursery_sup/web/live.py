@@ -20,9 +20,11 @@ _REFRESH_SECONDS = 2
 _FIRST_EVENTS, _LATER_EVENTS = 900, 20
 
 
-async def feed_page(mirrors: Collection[Mirror], access: Access, feed: Feed) -> None:
+async def feed_page(mirrors: Collection[Mirror], access: Access, feed: Feed, *, has_tests: bool) -> None:
     """Send updates until cancelled. Each has `tree`, and then `error`, `usage`, or `rows` and `events`."""
-    await feed.begin(trees=[mirror.source.name for mirror in mirrors], access=access, now=time.time())
+    await feed.begin(
+        trees=[mirror.source.name for mirror in mirrors], access=access, tests=has_tests, now=time.time()
+    )
     async with trio.open_nursery() as nursery:
         for mirror in mirrors:
             nursery.start_soon(_send_changes, mirror, access, feed)

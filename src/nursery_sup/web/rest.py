@@ -34,7 +34,7 @@ async def perform(request: Request, mirror: Mirror, streams: Streams) -> Respons
     method = _find(await mirror.table.recent(), name, access_of(request))
     if method["x-access"] != "read" and request.method != "POST":
         return refusal(405, "InvalidRequest", f"{name} changes the tree", "Use POST.", {"Allow": "POST"})
-    params = _from_query(request, method) | _from_body(await request.body())
+    params = _from_query(request, method) | from_body(await request.body())
     if "x-notifies" in method:
         return streams.respond(method["x-notifies"], functools.partial(mirror.source.stream, name, params))
     return answer(await mirror.source.call(name, params))
@@ -82,7 +82,8 @@ def _from_text(text: str, schema: Data) -> object:
     return text
 
 
-def _from_body(body: bytes) -> Data:
+def from_body(body: bytes) -> Data:
+    """The parameters in a request's body."""
     params = decode(body, "the body", _EXAMPLE) if body.strip() else {}
     if not isinstance(params, dict):
         raise InvalidRequest("the body is not an object", hint=_EXAMPLE)

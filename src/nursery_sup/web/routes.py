@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Mapping
 from importlib import resources
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -24,13 +24,17 @@ from .mirror import Mirror
 from .openapi import openapi
 from .streaming import Streams
 
+if TYPE_CHECKING:
+    from .testing import Testing
+
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 class _Endpoints:
-    def __init__(self, mirrors: Mapping[str, Mirror], streams: Streams) -> None:
+    def __init__(self, mirrors: Mapping[str, Mirror], streams: Streams, testing: "Testing | None") -> None:
         self._mirrors = mirrors
         self._streams = streams
+        self._testing = testing
         # Read now, so that a new version on disk cannot give an old server's visitors its page.
         self._files = {
             file.name: (file.read_bytes(), media_type)
@@ -39,14 +43,24 @@ class _Endpoints:
         }
 
     async def page(self, request: Request) -> Response:
-        if (name := request.path_params.get("file", "index.html")) not in self._files:
+        whole = "tests.html" if request.url.path == "/tests" else "index.html"
+        if (name := request.path_params.get("file", whole)) not in self._files:
             raise HTTPException(404)
         content, media_type = self._files[name]
         return Response(content, media_type=media_type)
 
     async def live(self, request: Request) -> Response:
-        produce = functools.partial(feed_page, self._mirrors.values(), access_of(request))
+        produce = functools.partial(
+            feed_page, self._mirrors.values(), access_of(request), has_tests=bool(self._testing)
+        )
         return self._streams.respond("update", produce)
+
+    async def tests(self, request: Request) -> Response:
+        if self._testing is None:
+            hint = "Give it the project's folder as its `workspace`, or with --workspace."
+            raise MethodNotFound("this server runs no tests", hint=hint)
+        params = rest.from_body(await request.body())
+        return answer(await self._testing.call(request.path_params["operation"], params, access_of(request)))
 
     async def trees(self, request: Request) -> Response:
         return answer(list(self._mirrors))
@@ -76,12 +90,14 @@ class _Endpoints:
         return self._mirrors[name or next(iter(self._mirrors))]
 
 
-def make_app(mirrors: Mapping[str, Mirror], streams: Streams) -> Starlette:
+def make_app(mirrors: Mapping[str, Mirror], streams: Streams, testing: "Testing | None") -> Starlette:
     """The application, without the `Guard` that must stand before it."""
-    endpoints = _Endpoints(mirrors, streams)
+    endpoints = _Endpoints(mirrors, streams, testing)
     routes = [
         Route("/", endpoints.page),
         Route("/page/{file}", endpoints.page),
+        Route("/tests", endpoints.page),
+        Route("/tests/{operation}", endpoints.tests, methods=["POST"]),
         Route("/live", endpoints.live),
         Route("/trees", endpoints.trees),
         Route("/metrics", endpoints.metrics),

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
+from typing import TYPE_CHECKING
 
 import trio
 from starlette.middleware.cors import CORSMiddleware
@@ -17,18 +18,19 @@ from .sources import Source
 from .spec import WebSpec
 from .streaming import Streams
 
+if TYPE_CHECKING:
+    from .testing import Testing
+
 
 @contextlib.asynccontextmanager
 async def open_site(spec: WebSpec, port: Port, sources: Sequence[Source]) -> AsyncIterator[None]:
     """Serve for the length of the block. Answers that are on their way then get half a second."""
     mirrors = {source.name: Mirror(source) for source in sources}
     closing = trio.Event()
-    # Streams never end by themselves, so they get only half the connections.
-    app: ASGIApp = Guard(make_app(mirrors, Streams(spec.max_connections // 2, closing)), spec)
-    if origins := [origin.lower().rstrip("/") for origin in spec.allowed_origins]:
-        headers = ["Authorization", "X-API-Key"]
-        app = CORSMiddleware(app, allow_origins=origins, allow_methods=["GET", "POST"], allow_headers=headers)
     async with trio.open_nursery() as nursery:
+        # Streams never end by themselves, so they get only half the connections.
+        streams = Streams(spec.max_connections // 2, closing)
+        app = _guarded(make_app(mirrors, streams, _testing(spec, nursery)), spec)
         connections = Connections(app, nursery, port.tls, spec.max_connections)
         for mirror in mirrors.values():
             nursery.start_soon(mirror.follow)
@@ -39,3 +41,21 @@ async def open_site(spec: WebSpec, port: Port, sources: Sequence[Source]) -> Asy
         with trio.move_on_after(0.5):
             await connections.wait_idle()
         nursery.cancel_scope.cancel()
+
+
+def _guarded(app: ASGIApp, spec: WebSpec) -> ASGIApp:
+    app = Guard(app, spec)
+    if origins := [origin.lower().rstrip("/") for origin in spec.allowed_origins]:
+        headers = ["Authorization", "X-API-Key"]
+        app = CORSMiddleware(app, allow_origins=origins, allow_methods=["GET", "POST"], allow_headers=headers)
+    return app
+
+
+def _testing(spec: WebSpec, nursery: trio.Nursery) -> "Testing | None":
+    if spec.workspace is None:
+        return None
+    from nursery_sup.workspace.root import Workspace
+
+    from .testing import Testing
+
+    return Testing(Workspace(spec.workspace), nursery)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import importlib.util
 import logging
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import attrs
 
 from nursery_sup.control.errors import ControlError
-from nursery_sup.control.server_spec import ServerSpec
+from nursery_sup.control.server_spec import PATH, ServerSpec
 from nursery_sup.tree.checks import check_count
 from nursery_sup.tree.policy import SECONDS
 from nursery_sup.tree.status import Exit
@@ -25,7 +26,8 @@ class WebSpec(ServerSpec):
     """Serves a tree's dashboard, REST API and metrics on `host` and `port`.
 
     It always needs a `token`; `read_token` may only look. The other options are `ControlSpec`'s.
-    Port 0 takes a free one, and `tree.service("web")` is the address as a URL.
+    Port 0 takes a free one, and `tree.service("web")` is the address as a URL. With a `workspace`,
+    a project's folder, it has a page on which the full token can run that project's tests.
     """
 
     kind: ClassVar[str] = "web"
@@ -33,17 +35,22 @@ class WebSpec(ServerSpec):
     name: str = "web"
     port: int = 9001
     max_connections: int = 200
+    workspace: str | Path | None = attrs.field(default=None, metadata=PATH)
     stop_timeout: float | None = attrs.field(default=2, metadata=SECONDS)
 
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()
         check_count("web", "port", self.port)
         check_count("web", "max_connections", self.max_connections, least=2)
+        if not isinstance(self.workspace, str | Path | None) or self.workspace == "":
+            raise self._wrong(f"workspace is {self.workspace!r}", "Give the project's folder, such as '.'.")
 
     async def run(self, context: RunContext) -> Exit | None:
         """Listen until the tree has stopped, then end each stream."""
         try:
             check_installed()
+            if self.workspace is not None and not Path(self.workspace).is_dir():
+                raise ControlError(f"the workspace {self.workspace} is not a folder", hint="Correct it.")
             port = await self.open_port()
         except ControlError as error:
             return Exit(error=str(error))  # A taken port needs no traceback.

@@ -5,9 +5,10 @@ import heapq
 import itertools
 from collections.abc import Iterator, Sequence
 
+from . import limits
 from .answer import shorten
 from .diff import Hunk
-from .errors import NoMatch
+from .errors import NoMatch, WorkspaceError
 from .text import split_lines
 
 _SHOWN_LINES = 20
@@ -20,12 +21,15 @@ def replace(content: str, old: str, new: str, *, every: bool = False) -> str:
 
     Raises:
         NoMatch: there is none, or there are several.
+        WorkspaceError: the result would be too large.
     """
     places = list(itertools.islice(_places(content, old), _SHOWN_PLACES))
     if not places:
         raise _miss("old_text", content, old)
     if len(places) > 1 and not every:
         raise _ambiguity("old_text", content, places, "Add the lines around it, or set replace_all.")
+    if len(content) + content.count(old) * (len(new) - len(old)) > limits.FILE_BYTES:
+        raise WorkspaceError(f"the file would be over {limits.FILE_BYTES:,} bytes", hint="Replace less.")
     return content.replace(old, new)
 
 
@@ -35,6 +39,9 @@ def apply_hunks(content: str, hunks: Sequence[Hunk]) -> str:
     Raises:
         NoMatch: a hunk fits nowhere or in several other places, or two overlap.
     """
+    if content and any(hunk.creates for hunk in hunks):
+        message = "the diff makes a new file, and this one is not empty, so nothing was changed"
+        raise NoMatch(message, hint="Replace it with edit_file.")
     unended = bool(content) and not content.endswith("\n")
     whole = content + "\n" * unended
     starts = [0, *itertools.accumulate(map(len, split_lines(whole)))]

@@ -25,6 +25,8 @@ class Hunk(NamedTuple):
     start: int | None
     old: tuple[str, ...]
     new: tuple[str, ...]
+    #: The diff says that there was no file.
+    creates: bool = False
 
 
 def parse_diff(diff: str) -> list[Hunk]:
@@ -36,8 +38,10 @@ def parse_diff(diff: str) -> list[Hunk]:
     if len(diff) > limits.DIFF_CHARACTERS:
         raise BadDiff(f"the diff has over {limits.DIFF_CHARACTERS:,} characters", hint="Send it in parts.")
     lines = diff.removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\n").split("\n")
-    if lines[-1].rstrip() == "```":
+    if lines[-1].rstrip() in ("```", "*** End Patch"):
         lines.pop()
+    elif lines[-2:-1] == ["-- "] and lines[-1][:1].isdecimal():
+        del lines[-2:]  # The signature that `git format-patch` adds.
     starts = [index for index, line in enumerate(lines) if line.startswith("@@")]
     if not starts:
         raise BadDiff("the diff has no hunk", hint=_FORM)
@@ -50,6 +54,8 @@ def parse_diff(diff: str) -> list[Hunk]:
     hunks = [_read_hunk(lines, start, end) for start, end in zip(starts, ends, strict=True)]
     if all(hunk.old == hunk.new for hunk in hunks):
         raise BadDiff("the diff changes nothing", hint=_FORM)
+    if any(line.startswith("--- /dev/null") for line in lines[: starts[0]]):
+        hunks[0] = hunks[0]._replace(creates=True)
     return hunks
 
 

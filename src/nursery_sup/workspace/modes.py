@@ -75,7 +75,7 @@ def _python(workspace: Workspace) -> str:
     folders = [os.path.join(workspace.root, name) for name in (".venv", "venv")]
     folders += filter(None, [os.environ.get("VIRTUAL_ENV")])
     pythons = (os.path.join(folder, "bin", "python") for folder in folders)
-    return next((python for python in pythons if os.access(python, os.X_OK)), sys.executable)
+    return next(filter(shutil.which, pythons), sys.executable)
 
 
 def _sandbox(workspace: Workspace) -> list[str]:
@@ -94,14 +94,15 @@ def _sandbox(workspace: Workspace) -> list[str]:
 
 
 def _installations(python: str, root: str) -> list[str]:
-    """The folders of the Pythons that this one leads to, link by link."""
+    """The parts of the Pythons that this one leads to, link by link.
+
+    Never the whole folder above `bin`: that may be a home, and an earlier run may have made the link.
+    """
     found = []
     for _ in range(10):
         prefix = os.path.dirname(os.path.dirname(python))
-        # Such as ~/.local/bin/python: what holds the link is not a Python, and may hold anything.
-        is_python = os.path.exists(f"{prefix}/pyvenv.cfg") or not os.path.islink(python)
-        if not is_within(prefix, root) and not any(is_within(python, each) for each in _SYSTEM):
-            found.append(prefix if is_python else python)
+        if not any(is_within(python, each) for each in (root, *_SYSTEM)):
+            found += [os.path.join(prefix, part) for part in ("bin", "lib", "lib64", "ssl", "pyvenv.cfg")]
         if not os.path.islink(python):
             break
         python = os.path.normpath(os.path.join(os.path.dirname(python), os.readlink(python)))

@@ -57,10 +57,8 @@ async def list_test_runs(workspace: Workspace) -> Answer:
     def read(database: sqlite3.Connection) -> list[dict[str, Any]]:
         return [_run(database, row) for row in database.execute("SELECT * FROM runs ORDER BY id DESC")]
 
-    runs = [
-        {key: run[key] for key in ("run", "started", "seconds", "runner", "mode", "outcome", "counts")}
-        for run in await _read(workspace, read)
-    ]
+    keys = ("run", "passed", "outcome", "started", "seconds", "runner", "mode", "counts")
+    runs = [{key: run[key] for key in keys} for run in await _read(workspace, read)]
     lines = [f"run {run['run']}, {run['started']}: {run['outcome']}, {tally(run)}" for run in runs]
     return Answer("\n".join(lines) or "No tests have been run.", {"runs": runs})
 

@@ -35,6 +35,10 @@ export async function call(tree, operation, params = {}, signal = undefined) {
   return (await request(urlOf(tree, operation), params, signal)).json();
 }
 
+export async function callTests(operation, params = {}) {
+  return (await request(`tests/${operation}`, params)).json();
+}
+
 /** Yields each server-sent event as `[name, data]`. It throws if the server falls silent. */
 export async function* stream(url, params, signal) {
   const own = new AbortController();

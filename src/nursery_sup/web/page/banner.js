@@ -23,6 +23,7 @@ export function paintBanner() {
   rebuild(byId("link"), word, () => [element("span", attributes, word)]);
   byId("stale").hidden = !stale;
   setText(byId("stale"), stale ? warnings(trees).join("\n") : "");
+  byId("pages").hidden = !state.tests;
   byId("read-only").hidden = state.access !== "read";
 
   const trouble = counts.failed + counts.backoff;

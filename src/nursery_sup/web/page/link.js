@@ -24,11 +24,11 @@ export async function stayConnected(signal) {
   }
 }
 
-function begin({ trees: names, access, now: time }) {
+function begin({ trees: names, access, tests, now: time }) {
   const trees = new Map(names.map((name) => [name, state.trees.get(name) ?? new Tree(name)]));
   for (const tree of trees.values()) tree.hasHistory = null;
   const selected = trees.has(state.selected.tree) ? state.selected : { tree: names[0], path: "" };
-  change({ trees, access, selected, link: "live", skew: time - Date.now() / 1000 });
+  change({ trees, access, tests, selected, link: "live", skew: time - Date.now() / 1000 });
 }
 
 function update(data) {

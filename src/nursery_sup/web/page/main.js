@@ -8,11 +8,11 @@ import { paintFeed } from "./feed.js";
 import { onKey, showKeys } from "./keys.js";
 import { recall, stayConnected } from "./link.js";
 import { change, onChange, state } from "./state.js";
+import { offerThemes } from "./theme.js";
 import { paintTree } from "./tree.js";
 import { explained } from "./words.js";
 
 const SPANS = { "1m": 60, "5m": 300, "1h": 3600, "24h": 86400 };
-const THEME = "nursery-sup theme";
 
 let connection = null;
 
@@ -70,13 +70,6 @@ function writeAddress() {
   }, 400);
 }
 
-function switchTheme() {
-  const { dataset } = document.documentElement;
-  const dark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  localStorage.setItem(THEME, (dataset.theme = dark ? "light" : "dark"));
-  change();
-}
-
 function showSpan(span) {
   change({ span });
   for (const tree of state.trees.values()) if (tree.hasHistory) recall(tree);
@@ -102,7 +95,7 @@ byId("login").addEventListener("submit", (event) => {
 });
 byId("filter").addEventListener("input", (event) => change({ filter: event.target.value.trim() }));
 byId("logout").addEventListener("click", () => showLogin());
-byId("theme").addEventListener("click", switchTheme);
+offerThemes(change);
 byId("keys").addEventListener("click", showKeys);
 document.addEventListener("keydown", onKey);
 addEventListener("hashchange", readAddress);
@@ -113,7 +106,6 @@ document.addEventListener("visibilitychange", () => {
 });
 setInterval(change, 1000);
 
-if (localStorage.getItem(THEME)) document.documentElement.dataset.theme = localStorage.getItem(THEME);
 readAddress();
 if (!token.get()) showLogin(byId("login-problem").textContent);
 else if (!connection) connect();

@@ -4,6 +4,7 @@ export const state = {
   /** Each `Tree` by name. */
   trees: new Map(),
   access: null,
+  tests: false,
   /** "connecting", "live" or "lost". */
   link: "connecting",
   /** The server's clock less the browser's, in seconds. */
