@@ -73,7 +73,7 @@ async def test_done_is_not_said_without_checks_nor_for_a_chat_that_changed_nothi
     )
     async with desk.open() as agent:
         assert (await agent.work("Hello.", always_check=False)).outcome == "answered"
-        assert (await agent.work("Do more.")).message == "notes__verify passed, but the model changed nothing"
+        assert (await agent.work("Do more."))[:2] == ("answered", "nothing was changed; notes__verify passed")
 
 
 UNUSABLE = {
@@ -84,6 +84,7 @@ UNUSABLE = {
     ),
     "wrong type": (uses("notes__read", size="many"), "size: 'many' is not of type 'integer'"),
     "broken arguments": (calls({"function": {"name": "notes__read", "arguments": "{"}}), "not a JSON object"),
+    "NaN": (uses("notes__read", size=float("nan")), "not a JSON object"),
     "no name": (calls({"function": {"arguments": {}}}), "did not name a tool"),
     "no function": (calls("read"), "did not name a tool"),
     "no list": ([piece(tool_calls="read"), last()], "were not a list"),

@@ -1,8 +1,10 @@
 """A model server that fails: retries, the circuit, fallbacks, and the command that mends it."""
 
 import json
+import socket
 
 import pytest
+import trio
 from agent.scripted import hang_up, piece, refuses, says, stall, uses
 
 from nursery_sup.agent.errors import Unavailable
@@ -86,6 +88,15 @@ async def test_a_missing_server_gives_the_command_that_starts_or_installs_it(des
     monkeypatch.setenv("PATH", str(desk.root))
     with pytest.raises(Unavailable, match=r"ollama is not installed\. Install it from"):
         await desk.work(ollama={})
+
+
+async def test_a_server_that_never_answers_is_given_five_seconds(desk, autojump_clock):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as mute,
+        pytest.raises(Unavailable, match="no Ollama answers"),
+    ):
+        await desk.work(ollama={"url": f"127.0.0.1:{mute.getsockname()[1]}", "start": "never"})
+    assert trio.current_time() == 5
 
 
 async def test_the_options_reach_the_server_and_the_window_is_at_most_the_models(desk, ollama):

@@ -93,7 +93,7 @@ async def test_an_answer_streams_and_comes_whole_after_the_server_is_killed_in_t
         status = agent.tree.status("ollama")
         assert (verdict.outcome, status.restarts) == ("answered", 1), (verdict, desk.shown)
         assert runners and not any(map(is_alive, runners))
-        assert "Ollama cloud disabled: true" in "\n".join(agent.tree.logs("ollama"))
+        assert "Ollama cloud disabled: true" in "\n".join(agent.tree.logs("ollama", 9999))
         family = [status.pid, *(each.pid for each in psutil.Process(status.pid).children())]
     assert not any(map(is_alive, family))
     assert any("ollama was killed by SIGKILL" in text for text in desk.texts("notice"))
@@ -127,7 +127,7 @@ async def test_the_schema_of_all_our_tools_is_accepted_and_a_prompt_that_overflo
     changes = real(env, tools=tools, servers={}, limits=limits, prompts=str(desk.root), context_size=1024)
     async with desk.open(**changes) as agent:
         await agent.work("Hello.")
-        assert any("| 400 |" in line and "/api/chat" in line for line in agent.tree.logs("ollama"))
+        assert any("| 400 |" in line and "/api/chat" in line for line in agent.tree.logs("ollama", 9999))
     assert desk.conversation.entries[2].kind in ("reply", "mistake")
 
 

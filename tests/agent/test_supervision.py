@@ -148,21 +148,42 @@ async def test_nothing_is_written_that_cannot_be_recorded(desk, ollama):
     assert desk.notes == []
 
 
-FREEZES_ONCE = """
-import os, signal
-from scripted import Scripted, says, stall
+async def test_a_server_that_never_lists_its_tools_is_given_a_minute(desk, mock_clock):
+    async def wait_it_out():
+        await until((desk.root / "up").exists)
+        mock_clock.jump(60)
+
+    mock_clock.rate = 1
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(wait_it_out)
+        with pytest.raises(Unavailable, match=r"(?s)60 s.*list its tools"):
+            await desk.work(servers={"mute": {"command": "read request; touch up; sleep 600"}})
+
+
+FAILS_ONCE = """
+import os, signal, sys
+from scripted import Scripted, hang_up, says, stall
+
+def go_deaf(handler):
+    server.close()
+    hang_up(handler)
 
 again = os.path.exists(os.environ["MARK"])
 open(os.environ["MARK"], "w").close()
 server = Scripted(int(os.environ["OLLAMA_HOST"].partition(":")[2]))
-server.script += [says(os.environ["OLLAMA_NO_CLOUD"]) if again else [stall]]
+fault = stall if "silent" in sys.argv else go_deaf
+server.script += [says(os.environ["OLLAMA_NO_CLOUD"]) if again else [fault]]
 signal.pause()
 """
 
 
-async def test_a_model_server_of_ours_that_falls_silent_is_replaced(desk, repository):
+@pytest.mark.parametrize("fault", ["silent", "deaf"])
+async def test_a_model_server_of_ours_that_lives_on_but_fails_is_replaced(
+    desk, repository, monkeypatch, fault
+):
+    monkeypatch.setattr("nursery_sup.agent.models._DYING_SECONDS", 0.2)
     env = {"MARK": str(desk.root / "mark"), "PYTHONPATH": str(repository / "tests/agent")}
-    ours = {"command": [sys.executable, "-c", FREEZES_ONCE], "env": env}
+    ours = {"command": [sys.executable, "-c", FAILS_ONCE, fault], "env": env}
     async with desk.open(ollama=ours, checks=[], limits={"silence": 1}) as agent:
         first = agent.tree.status("ollama").pid
         assert (await agent.work("Is the cloud off?")).outcome == "answered"

@@ -26,7 +26,8 @@ def tell(terminal: Terminal, verdict: Verdict, resume: str) -> None:
     elif verdict.outcome == "proposed":
         terminal.line(f"Proposed: {verdict.message}. {verdict.hint}", "1")
     elif verdict.outcome in FINISHED:
-        terminal.line(f"({verdict.message})" if verdict.message else "", "2")
+        if verdict.message:
+            terminal.line(f"({verdict.message})", "2")
     else:
         terminal.line(f"Not done: {verdict.message}.", "1;31")
         terminal.line(f"hint: {verdict.hint}{' ' * bool(verdict.hint)}To go on: {resume}")
@@ -44,6 +45,7 @@ def print_diff(diff: str) -> None:
 async def chat(agent: Agent, terminal: Terminal) -> None:
     """Take messages until the user leaves. A task that fails or is interrupted does not end the chat."""
     conversation = agent.conversation
+    terminal.on_interrupt = lambda: agent.interrupt() or True  # One Ctrl-C too many does not end the chat.
     terminal.line(f"{agent.model} in {conversation.root}. /help lists the commands.", "2")
     for entry in [each for each in conversation.entries if each.kind in ("task", "reply") and each.text][-4:]:
         terminal.line(f"{'you' if entry.kind == 'task' else 'model'}: {clip(entry.text, 400)}", "2")
@@ -59,6 +61,7 @@ async def chat(agent: Agent, terminal: Terminal) -> None:
                 terminal.line(verdict.diff)
             tell(terminal, verdict, "/resume")
         line = await terminal.read("you> ")
+    terminal.on_interrupt = agent.interrupt
     if conversation.id is not None:
         terminal.line(f"To come back: nursery-sup agent --resume {conversation.id}", "2")
 

@@ -165,6 +165,8 @@ def _call(function: Any, key: str) -> Call:
     arguments = function.get("arguments", function.get("parameters")) or {}
     if isinstance(arguments, str):
         arguments = _parsed(arguments)
-    if not isinstance(arguments, dict):
-        return Call(name[:100], {}, "its arguments were not a JSON object")
-    return Call(name[:100], arguments)
+    with contextlib.suppress(ValueError, RecursionError):
+        # Python reads NaN. Once in the conversation, it would have the server refuse every request.
+        if isinstance(arguments, dict) and json.dumps(arguments, allow_nan=False):
+            return Call(name[:100], arguments)
+    return Call(name[:100], {}, "its arguments were not a JSON object")

@@ -151,8 +151,9 @@ class Loop(NamedTuple):
         self.face.show("good" if result.ok else "bad", _short(first) + more)
 
     async def _verify(self, progress: Progress) -> Verdict | None:
-        made = calls_in(progress.entries)
-        changed = any(each.begun and each.call.name not in self.checks.titles for each in made)
+        made = [each for each in calls_in(progress.entries) if each.call.name not in self.checks.titles]
+        writes = [each.result for each in made if each.begun and each.result]
+        changed = any(result.data["ok"] or UNKNOWN in result.text for result in writes)
         if self.diagnosing:
             proposal = self._proposal()
             if not (failures := proposal.failures()):
@@ -162,11 +163,14 @@ class Loop(NamedTuple):
                 )
         elif not self.checks.titles:
             return Verdict("answered", "no checks are set, so the changes are not verified" * changed)
-        elif not (changed or progress.always_check):
+        elif not (writes or progress.always_check):
             return Verdict("answered", "nothing was changed, so nothing was checked")
         elif not (failures := await self.checks.failures()):
-            unchanged = ", but the model changed nothing" * (not changed)
-            return Verdict("done", f"{' and '.join(self.checks.titles)} passed{unchanged}")
+            passed = f"{' and '.join(self.checks.titles)} passed"
+            # Checks that pass on untouched code say nothing about the task.
+            return (
+                Verdict("done", passed) if changed else Verdict("answered", f"nothing was changed; {passed}")
+            )
         report = "\n\n".join(f"{title}:\n{text}" for title, text in failures.items())
         self.conversation.add("failure", self.prompts.fill("repair", failures=report), checks=list(failures))
         if (attempt := progress.attempts + 2) <= self.preset.limits.attempts:

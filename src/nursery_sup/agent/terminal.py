@@ -18,7 +18,7 @@ from typing import Any, TextIO
 
 import trio
 
-from ..daemon.palette import paint, wants_colour
+from ..daemon.palette import paint, tame, wants_colour
 from ..tree.render import printable
 from .errors import NotApproved
 from .face import Style
@@ -37,7 +37,7 @@ class _Signalled(BaseException):
 
 
 def harmless(text: str) -> str:
-    """A text with its lines and tabs, and with every other control character made visible."""
+    """A text with its lines and tabs, and with all else that cannot be seen made visible."""
     lines = text.replace("\r\n", "\n").split("\n")
     return "\n".join("\t".join(map(printable, line.split("\t"))) for line in lines)
 
@@ -206,10 +206,11 @@ class Terminal:
             if self._open_line != style:
                 self._end_line()
             self._open_line = None if text.endswith("\n") else style
+            text = "\n".join(tame(line, False) for line in text.replace("\r", "").split("\n"))
             if style == "words":
-                print(harmless(text), end="", file=self._words, flush=True)
+                print(text, end="", file=self._words, flush=True)
             else:
-                print(paint(harmless(text), "2", wants_colour(2)), end="", file=sys.stderr, flush=True)
+                print(paint(text, "2", wants_colour(2)), end="", file=sys.stderr, flush=True)
 
     def _line(self, text: str, colour: str) -> None:
         self._end_line()

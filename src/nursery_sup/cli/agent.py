@@ -10,7 +10,7 @@ import click
 from nursery_sup.config.finding import absolute, current_folder, shown
 from nursery_sup.config.scalars import parse_duration
 from nursery_sup.daemon.errors import NotRunning
-from nursery_sup.tree.errors import ChildNotFound, SupervisionError
+from nursery_sup.tree.errors import ChildNotFound, NotSupported, SupervisionError
 
 from .output import has_formats, print_data, print_table, wants_data
 from .paths import complete_path
@@ -73,6 +73,9 @@ def agent_command(task: tuple[str, ...], **options: Any) -> None:
         raise click.UsageError(f"{modes[0]} and {modes[1]} do not go together.")
     if task and not "".join(task).strip():
         raise click.UsageError("TASK is empty. Say what is to be done, or leave it out for a chat.")
+
+    if sys.platform == "win32":
+        raise NotSupported("the agent needs Linux or macOS", hint="Use WSL on Windows.")
 
     from nursery_sup.agent.errors import Unavailable, check_installed
     from nursery_sup.agent.store import Store
