@@ -47,7 +47,10 @@ def test_an_assistant_repairs_a_web_app_which_outlives_it(project, client, trans
     server, url = serve_http(project) if transport == "http" else (None, None)
 
     with client(project, url=url) as ask:
-        assert "NameError: name 'WROD'" in ask("start_task", **task).text
+        crash = ask("start_task", **task).text
+        assert (
+            crash.startswith("FAILED: its last run exited with code 1.") and "NameError: name 'WROD'" in crash
+        )
         assert "in greeting" in ask("logs", path="web").text
         assert ask("search_files", pattern="WROD").text == "app.py:9:    return WROD"
         failing = ask("run_tests")

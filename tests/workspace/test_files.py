@@ -48,8 +48,9 @@ async def test_lines_that_stay_keep_their_own_endings(folder):
 
 
 async def test_a_declared_encoding_is_believed(folder):
-    folder.write("a.py", "# coding: koi8-r\nx = 'да'\n".encode("koi8-r"))
-    await folder.call("change_in_file", path="a.py", old_text="да", new_text="нет")
+    folder.write("a.py", "# coding: koi8-r\nx = 'yes'\n")
+    for old, new in (("yes", "да"), ("да", "нет")):
+        await folder.call("change_in_file", path="a.py", old_text=old, new_text=new)
     assert folder.read("a.py") == "# coding: koi8-r\nx = 'нет'\n".encode("koi8-r")
 
 

@@ -79,6 +79,13 @@ async def test_no_tests_and_a_failed_import_are_not_a_pass(folder, runner):
         assert failure["test"].startswith("test_broken") and "no_such_thing" in failure["message"]
 
 
+async def test_names_start_at_the_workspace_wherever_the_settings_are_and_with_workers(folder):
+    folder.write("sub/pytest.ini", "[pytest]\naddopts = -p xdist.plugin -n 1\n")
+    folder.write("sub/test_a.py", "def test_a(): assert False\n")
+    await folder.call("run_tests", tests=["sub"])
+    assert await folder.outcomes() == {"sub/test_a.py::test_a": "failed"}
+
+
 async def test_a_test_that_ends_the_runner_with_success_is_not_a_pass(folder):
     folder.write("test_a.py", "import os\ndef test_a(): pass\ndef test_b(): os._exit(0)\n")
     assert (await folder.data("run_tests"))[

@@ -55,7 +55,8 @@ async def start_task(
     """
     link, name = tasks.link, name.strip("/")
     status, stored, spec = await _plan(tasks, name, wait, command, port, cwd, env, restart)
-    if status and status.state in ("running", "starting"):
+    is_retrying = status and status.state == "starting" and status.failures
+    if status and status.state in ("running", "starting") and not (is_retrying and spec != stored):
         if spec != stored:
             hint = "restart_task with these arguments replaces it. Or choose another name."
             raise ChildExists(f'"{name}" runs already, with another command or other options', hint=hint)
@@ -235,8 +236,11 @@ async def _report(link: Link, name: str, *, since: int = 0, attached: bool = Fal
         text.append("It was listening already, so its output cannot be read until restart_task.")
     elif attached:
         text.append("It was started before, so nothing new was started.")
-    if status.state != "running" and status.last_exit:
-        text.append(f"Its last run {status.last_exit.summary}.")
+    if status.state != "running" and (end := status.last_exit):
+        if end.ok:
+            text.append(f"Its last run {end.summary}.")
+        else:
+            text.insert(0, f"FAILED: its last run {end.summary}.")
     if status.state in ("backoff", "pending", "starting"):
         text.append("The daemon keeps trying: see why, or end it with stop.")
     text += [f"Output:\n{output}"] * bool(output)

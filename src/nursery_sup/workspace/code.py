@@ -60,7 +60,7 @@ async def format_code(
     if _is_about_text(paths, text):
         formatted = await _filter(workspace, ["format"], text or "", _TEXT)
         return Answer(formatted, {"text": formatted})
-    files = await _files(workspace, paths, write=True)
+    files = await _perhaps_unformatted(workspace, await _files(workspace, paths, write=True))
     changed, errors = await _rewrite(workspace, ["format"], files, dry_run=check)
     return _with_changes(Answer("", {}), "Would format" if check else "Formatted", changed, errors)
 
@@ -102,7 +102,9 @@ def _select(rules: list[str] | None) -> list[str]:
     return [f"--select={','.join(rules)}"] if rules else []
 
 
-async def _ruff(workspace: Workspace, words: Sequence[str], stdin: bytes = b"") -> Ended:
+async def _ruff(
+    workspace: Workspace, words: Sequence[str], stdin: bytes = b"", *, check: bool = True
+) -> Ended:
     try:
         from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
 
@@ -116,7 +118,7 @@ async def _ruff(workspace: Workspace, words: Sequence[str], stdin: bytes = b"") 
     ended = await run_program(command, workspace.root, stdin=stdin, env=env | {"NO_COLOR": "1"})
     if ended.cut:
         raise WorkspaceError("ruff has more to say than can be kept", hint="Give fewer paths or rules.")
-    if ended.code:
+    if ended.code and check:
         hint = "Correct that in the code, the arguments or ruff's settings."
         raise WorkspaceError(f"ruff failed: {ended.complaint}", hint=hint)
     return ended
@@ -152,6 +154,18 @@ def _is_script(path: str) -> bool:
         with contextlib.suppress(OSError), open(path, "rb") as file:
             return bool(re.match(rb"#!.*(python|uv run)", file.readline(200)))
     return False
+
+
+async def _perhaps_unformatted(workspace: Workspace, files: list[str]) -> list[str]:
+    """Spares a run of ruff for each file that is tidy. Its versions word their report differently."""
+    suspects = []
+    for start in range(0, len(files), _FILES_AT_ONCE):
+        batch = files[start : start + _FILES_AT_ONCE]
+        words = ["format", "--check", "--", *(f"./{name}" for name in batch)]
+        if (ended := await _ruff(workspace, words, check=False)).code:
+            said = ended.out + ended.err
+            suspects += [name for name in batch if not name.isascii() or name.encode() in said] or batch
+    return suspects
 
 
 async def _lint(workspace: Workspace, files: list[str], select: list[str]) -> list[_Finding]:

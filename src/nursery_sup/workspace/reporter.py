@@ -45,10 +45,10 @@ class _Report:
 class _PytestPlugin:
     def __init__(self, report: _Report) -> None:
         self._report = report
-        self._config: Any = None
+        self._top = "."
 
     def pytest_configure(self, config: Any) -> None:
-        self._config = config
+        self._top = str(config.rootpath)
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._report.begin(self._name(nodeid))
@@ -67,10 +67,12 @@ class _PytestPlugin:
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
-            self._report.end(self._name(report.nodeid) or ".", "error", report.longreprtext)
+            self._report.end(self._name(report.nodeid), "error", report.longreprtext)
 
-    def _name(self, nodeid: str) -> str:
-        return str(self._config.cwd_relative_nodeid(nodeid))
+    def _name(self, nodeid: object) -> str:
+        """From the workspace's root, where pytest's own names start at its settings file."""
+        path, separator, rest = str(nodeid).partition("::")
+        return os.path.relpath(os.path.join(self._top, path)) + separator + rest
 
 
 def _name_of(test: Any) -> str:

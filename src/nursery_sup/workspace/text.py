@@ -79,11 +79,12 @@ def decode(data: bytes, *, whole: bool = True) -> Text | None:
     elif b"\0" in body:
         encodings = _wide_encodings(body[:2000])
     else:
-        declared = _DECLARED.match(body)
-        encodings = ["utf-8", *([declared[1].decode()] if declared else []), "cp1252", "latin-1"]
+        encodings = ["utf-8", "cp1252", "latin-1"]
+        if declared := _declared_encoding(body):
+            # Bytes that are valid UTF-8 by chance are rarer than a declaration that is out of date.
+            encodings.insert(0 if body.isascii() and not mark else 1, declared)
     for encoding in encodings:
         with contextlib.suppress(ValueError, LookupError):
-            "".encode(encoding)  # Refuses the codecs that are not for text.
             raw = codecs.getincrementaldecoder(encoding)().decode(body, whole)
             if "\0" not in raw and (not whole or raw.encode(encoding) == body):
                 return Text(raw, encoding, mark)
@@ -111,6 +112,14 @@ def split_lines(text: str) -> list[str]:
     """Lines with their endings. Unlike `str.splitlines`, it leaves form feeds and the like alone."""
     *ended, last = text.split("\n")
     return [f"{line}\n" for line in ended] + ([last] if last else [])
+
+
+def _declared_encoding(body: bytes) -> str | None:
+    """What a `coding:` comment names, if the comment itself could be written in that."""
+    with contextlib.suppress(ValueError, LookupError):
+        if (match := _DECLARED.match(body)) and "# \\+".encode(name := match[1].decode()) == b"# \\+":
+            return codecs.lookup(name).name
+    return None
 
 
 def _wide_encodings(start: bytes) -> list[str]:
