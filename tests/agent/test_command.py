@@ -80,6 +80,7 @@ def test_without_approval_nothing_is_written_and_the_task_can_be_resumed_with_it
         (["Fix.", "-m", "absent"], 3, "ollama pull absent"),
         (["Fix.", "-p", "absent"], 5, 'no preset "absent"'),
         (["--resume", "9"], 1, "no conversation 9"),
+        (["--forget", "9" * 30], 1, "no conversation 999"),
         (["--list", "Fix."], 2, "do not go together"),
         (["Fix.", "--timeout", "0"], 2, "more than 0"),
         ([], 2, "There is no task"),
@@ -109,11 +110,15 @@ def test_a_signal_in_mid_answer_leaves_no_process_and_loses_nothing(project, oll
     agent = project.spawn("agent", "--yes", "Fix.")
     assert read_until(agent.stdout, "far") == "So \\x1b]0;far\\x07\n"
     family = [each.pid for each in psutil.Process(agent.pid).children(recursive=True)]
-    assert "open in another process" in project.run("agent", "--resume", "1", code=1)
+    if number == signal.SIGKILL:
+        assert "open in another process" in project.run("agent", "--resume", "1", code=1)
     agent.send_signal(number)
     assert agent.wait(60) == code
     assert family and eventually(lambda: not any(map(is_alive, family)))
-    assert project.run("agent", "--resume", "1", "--yes") == "That is all.\n"
+    if number == signal.SIGKILL:
+        assert project.run("agent", "--resume", "1", "--yes") == "That is all.\n"
+    else:
+        assert "To go on: nursery-sup agent --resume 1 --yes" in agent.stderr.read()
     assert project.read("notes.txt") == "fix\n"
 
 

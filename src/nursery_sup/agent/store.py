@@ -82,7 +82,9 @@ class Store:
         Raises:
             AgentError: there is none with this id, or another process has it.
         """
-        if not (rows := self._ask("SELECT root, options FROM conversations WHERE id = ?", id)):
+        if not (0 < id < 2**63) or not (
+            rows := self._ask("SELECT root, options FROM conversations WHERE id = ?", id)
+        ):
             raise AgentError(f"there is no conversation {id}", hint="See them: nursery-sup agent --list")
         self._lock(id)
         return Conversation(self, id, os.fsdecode(rows[0][0]), json.loads(rows[0][1]))

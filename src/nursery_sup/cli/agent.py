@@ -29,7 +29,6 @@ LONGEST_TASK = 1_000_000
 LOG_LINES = 60
 CONFIG_LINES = 40
 _ANSWER_SECONDS = 10
-_ID = click.IntRange(1, 2**62)
 
 
 def _duration(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
@@ -52,10 +51,10 @@ def _duration(context: click.Context, parameter: click.Parameter, text: str | No
 @click.option("--timeout", metavar="TIME", callback=_duration, help="For one task. Default: 30m.")
 @click.option("--diagnose", metavar="PATH", shell_complete=complete_path, help="Propose a fix for a child.")
 @click.option("--config", "-c", type=click.Path(), expose_value=False, callback=note, help="Its tree's file.")
-@click.option("--resume", type=_ID, metavar="ID", help="Go on with this conversation.")
+@click.option("--resume", type=int, metavar="ID", help="Go on with this conversation.")
 @click.option("--continue", "latest", is_flag=True, help="Go on with this folder's latest conversation.")
 @click.option("--list", "listing", is_flag=True, help="List the conversations.")
-@click.option("--forget", type=_ID, metavar="ID", help="Delete this conversation.")
+@click.option("--forget", type=int, metavar="ID", help="Delete this conversation.")
 @click.option("--show-preset", is_flag=True, help="Print the settings in force, and where the prompts are.")
 @has_formats
 def agent_command(task: tuple[str, ...], **options: Any) -> None:
@@ -66,7 +65,7 @@ def agent_command(task: tuple[str, ...], **options: Any) -> None:
     """
     flags = {"--continue": "latest", "--list": "listing", "--show-preset": "show_preset"}
     flags |= {f"--{name}": name for name in ("diagnose", "resume", "forget")}
-    modes = [flag for flag, name in flags.items() if options[name] not in (None, False)]
+    modes = [flag for flag, name in flags.items() if options[name] is not None and options[name] is not False]
     if task and modes[:1] in (["--list"], ["--forget"], ["--show-preset"]):
         modes.append("TASK")
     if len(modes) > 1:
@@ -85,7 +84,7 @@ def agent_command(task: tuple[str, ...], **options: Any) -> None:
     with Store() as store:
         if options["listing"]:
             return _list(store)
-        if options["forget"]:
+        if options["forget"] is not None:
             return store.forget(options["forget"])
         check_installed()
         try:
