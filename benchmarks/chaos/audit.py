@@ -9,6 +9,9 @@ from world import PATIENCE
 
 from nursery_sup.control import ControlError
 
+#: The second is from a module that is loaded for a first start.
+EXPECTED = ("RuntimeError: crashed on request", "OSError: [Errno 24] Too many open files: '/")
+
 
 def audit(run):
     """Add to the run's findings what is still wrong after `PATIENCE` seconds."""
@@ -22,10 +25,9 @@ def audit(run):
     log = (run.world.state / "daemon.log").read_text(errors="replace")
     if not census.look_at(run.world.daemon):
         run.find("stuck", f"the daemon has died:\n{log[-3000:]}")
-    for error in sorted(
-        set(re.findall(r"crashed with (?!RuntimeError: crashed on request)(\w+: .{,60})", log))
-    ):
-        if "Too many open files" not in error:
+    for error in sorted(set(re.findall(r"crashed with (\w+: .{,200})", log))):
+        # A full disk may have cut the line short.
+        if "/proc" in error or not any(error.startswith(each) or each.startswith(error) for each in EXPECTED):
             run.find("unexplained", f"a child crashed with {error}")
     if (doubled := run.world.folder / "locks" / "doubled").exists():
         run.find("doubled", " ".join(doubled.read_text().split()))
@@ -87,7 +89,7 @@ def _spares(world, children, processes):
         while ancestor and ancestor.pid not in mains:
             ancestor = processes.get(ancestor.parent)
         if process.state == "Z":
-            yield "zombie", str(process)
+            yield "zombie", f"{process}, whose parent is {processes.get(process.parent)}"
         elif process.is_spawner:
             singles["spawner"].append(process)
         elif words[:1] == ["/child"] or "nursery-sup-guard" in words or "conmon" in "".join(words[:1]):

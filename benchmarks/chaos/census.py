@@ -31,8 +31,9 @@ def look_at(pid):
         open(f"{place}/stat", "rb") as stat,
         open(f"{place}/cmdline", "rb") as line,
     ):
-        state, parent = stat.read().rpartition(b")")[2].split()[:2]
-        return Process(pid, int(parent), state.decode(), os.fsdecode(line.read()).split("\0")[:-1])
+        name, _, rest = os.fsdecode(stat.read()).partition("(")[2].rpartition(")")
+        state, parent = rest.split()[:2]
+        return Process(pid, int(parent), state, os.fsdecode(line.read()).split("\0")[:-1] or [name])
     return None
 
 

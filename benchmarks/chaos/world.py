@@ -22,6 +22,8 @@ CLIENTS = 4
 PATIENCE = 60
 DESCRIPTORS = 512
 TOKEN = "chaos"
+# One of the usual size would take the whole run to fill, and look like a leak.
+SMALL_RING = {"ring_size": 2048}
 
 
 class World:
@@ -66,13 +68,14 @@ class World:
         return engine
 
     def child(self, name, *words, **options):
-        return {"name": name, "command": [self.program, name, *words], "stop_timeout": 0.2} | options
+        command = [self.program, name, *words]
+        return {"name": name, "command": command, "stop_timeout": 0.2, "log": SMALL_RING} | options
 
     def config(self):
         child, quick = self.child, {"initial": 0.005, "maximum": 0.1, "reset_after": 0.1}
-        rotated = {"file": "disk/logs/flood.log", "max_size": "2MB", "keep": 2}
+        rotated = {"file": "disk/logs/flood.log", "max_size": "2MB", "keep": 2} | SMALL_RING
         probe = {"command": [self.program, "probe", "twin", "brief"], "interval": 0.5}
-        python = {"stop_timeout": 0.5, "heartbeat": 2}
+        python = {"stop_timeout": 0.5, "heartbeat": 2, "log": SMALL_RING}
         task = {"task": "tasks:linger"}
         children = [
             {"name": "hog", "task": "tasks:hog"},
@@ -81,7 +84,13 @@ class World:
             child("family", "family", ready={"log": "up"}),
             child("stubborn", "family", "stubborn"),
             child("shell") | {"command": f"{self.program} shell family; exit 3"},
-            child("probed", health=probe, before_start=probe["command"], pty=True),
+            child(
+                "probed",
+                health=probe,
+                limits={"memory": "1GB", "interval": 0.2},
+                before_start=probe["command"],
+                pty=True,
+            ),
             child("detached", "family", detach=True),
             child("rolling", "twin", sockets=[0], ready={"log": "up"}),
             child("edited", f"edition-{self.edition}"),
@@ -121,7 +130,7 @@ class World:
         config = {
             "child_backoff": quick,
             "children": children,
-            "history": {"max_size": "8MB"},
+            "history": {"max_size": "8MB", "sample_every": 1},
             "alerts": alerts,
         }
         return config | ({"web": {"port": self.web_port, "token": TOKEN}} if self.has_web else {})

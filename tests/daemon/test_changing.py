@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 from daemon.project import eventually, is_alive, read_until
 
@@ -185,3 +186,15 @@ def test_the_way_to_an_upgrade_is_loaded_before_its_files_can_change():
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     needed = ("daemon.upgrade", "process.handover", "process.takeover", "control.session")
     assert {f"nursery_sup.{name}" for name in needed} <= loaded
+
+
+def test_an_alerts_command_that_spans_an_upgrade_leaves_no_zombie(project):
+    project.up("""
+        alerts: [{command: 'echo $$ > pid; exec sleep 600', timeout: 600}]
+        children: [{name: a, command: sleep 600}]
+    """)
+    project.run("signal", "a", "KILL")
+    pid = int(eventually(lambda: project.read("pid").strip()))
+    project.run("upgrade")
+    os.kill(pid, signal.SIGKILL)
+    assert eventually(lambda: not psutil.pid_exists(pid))

@@ -195,6 +195,14 @@ async def test_the_watchdog_restarts_a_child_only_once_it_stops_being_fed():
         assert (await replaced(tree, "a", pid)).last_exit.error == "did not feed its watchdog for 1 s"
 
 
+async def test_a_child_can_change_the_period_of_its_watchdog():
+    spec = ProcessSpec("a", python(NOTIFIER), health=NotifyProbe(watchdog=600))
+    async with tree_of(spec) as tree:
+        pid = tree.status("a").pid
+        await tree.send_input("a", "WATCHDOG_USEC=50000\n")
+        assert (await replaced(tree, "a", pid)).last_exit.error == "did not feed its watchdog for 0.05 s"
+
+
 async def test_a_child_can_set_off_its_own_watchdog():
     async with tree_of(ProcessSpec("a", python(NOTIFIER), health=NotifyProbe(watchdog=600))) as tree:
         pid = tree.status("a").pid

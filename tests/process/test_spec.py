@@ -143,9 +143,11 @@ def test_a_bad_probe_or_option_is_refused_on_construction(make):
         make()
 
 
-@pytest.mark.parametrize("name", nursery_sup.process.__all__)
+@pytest.mark.parametrize(
+    "name", [name for name in nursery_sup.__all__ if attrs.has(getattr(nursery_sup, name))]
+)
 def test_every_field_has_a_type_that_a_config_reader_can_resolve(name):
-    kind = getattr(nursery_sup.process, name)
+    kind = getattr(nursery_sup, name)
     assert {field.name for field in attrs.fields(kind)} <= typing.get_type_hints(kind).keys()
 
 

@@ -4,10 +4,10 @@ import contextlib
 
 import trio
 
-from ..config.problems import ConfigError, suggest
+from ..config.problems import ConfigError
 from ..process.options import Log
 from ..process.spec import ProcessSpec
-from ..tree.errors import ChildNotFound, StartFailed
+from ..tree.errors import ChildNotFound, StartFailed, suggestion
 from ..tree.handle import Tree
 from .entries import clip
 from .errors import NotApproved
@@ -37,7 +37,7 @@ class Checks:
         self._face = face
         for name, arguments in [(check.tool, check.arguments) for check in preset.checks if check.tool]:
             if name not in toolbox.every:
-                hint = f"{suggest(name, toolbox.every)} Or change the preset's `checks` or `tools`."
+                hint = f"{suggestion(name, toolbox.every)} Or change the preset's `checks` or `tools`."
                 raise ConfigError(f'the check "{name}" is not among the tools', hint=hint)
             try:
                 checked(toolbox.every[name], arguments)

@@ -4,8 +4,9 @@ import os
 import re
 
 from ..config.finding import shown
-from ..config.problems import ConfigError, Place, Problem, suggest
+from ..config.problems import ConfigError, Place, Problem
 from ..config.reading import read_text
+from ..tree.errors import suggestion
 from .settings import own_folder
 
 #: Each template, and the variables that it may use.
@@ -44,13 +45,13 @@ class Prompts:
                     self.files[name] = os.path.join(each, file)
                 else:
                     place = Place(shown(os.path.join(each, file)))
-                    problems.append(Problem(place, f"no prompt has this name. {suggest(name, VARIABLES)}"))
+                    problems.append(Problem(place, f"no prompt has this name. {suggestion(name, VARIABLES)}"))
         self._texts = {name: read_text(file) for name, file in self.files.items()}
         for name, text in self._texts.items():
             for mark in _MARK.finditer(text):
                 if mark[1] is not None and mark[1].strip() not in VARIABLES[name]:
                     place = Place(shown(self.files[name]), text.count("\n", 0, mark.start()) + 1)
-                    way = f"{suggest(mark[1], VARIABLES[name])} Write $${{ for a literal ${{."
+                    way = f"{suggestion(mark[1], VARIABLES[name])} Write $${{ for a literal ${{."
                     problems.append(Problem(place, f'unknown variable "{mark[1]}". {way}'))
         if problems:
             raise ConfigError.of(problems)

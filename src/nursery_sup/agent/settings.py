@@ -8,11 +8,12 @@ import attrs
 
 from ..config.document import Node, overlay
 from ..config.finding import absolute, shown
-from ..config.problems import ConfigError, Place, Problem, suggest
+from ..config.problems import ConfigError, Place, Problem
 from ..config.reading import read_document
 from ..config.structuring import Noted, Structurer
 from ..config.variables import expand
 from ..daemon.site import settings_home
+from ..tree.errors import suggestion
 from .machine import Machine
 from .preset import DEFAULT_URL, Preset
 
@@ -45,7 +46,7 @@ def files_of(name: str) -> list[str]:
     if os.path.isabs(name := full_name(name)):
         return [*known["default"], name]
     if name not in known:
-        hint = f"{suggest(name, known)} Your own go in {own_folder()}."
+        hint = f"{suggestion(name, known)} Your own go in {own_folder()}."
         raise ConfigError(f'there is no preset "{name}"', hint=hint)
     return list(dict.fromkeys([*known["default"], *known[name]]))
 

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import click
 
 from nursery_sup.config.finding import absolute
-from nursery_sup.config.problems import ConfigError, suggest
+from nursery_sup.config.problems import ConfigError
 from nursery_sup.control.address import Address
 from nursery_sup.control.client import Client
 from nursery_sup.control.errors import Unauthorized
 from nursery_sup.daemon.site import settings_home
+from nursery_sup.tree.errors import suggestion
 
 from .output import has_formats, print_data, print_table
 
@@ -67,7 +68,7 @@ def _read() -> dict[str, Host]:
     for name, node in read_document(_file(), problems).entries("the file").items():
         entries = node.entries(f'host "{name}"')
         if unknown := [key for key in entries if key not in _KEYS]:
-            raise entries[unknown[0]].error(f'unknown key "{unknown[0]}". {suggest(unknown[0], _KEYS)}')
+            raise entries[unknown[0]].error(f'unknown key "{unknown[0]}". {suggestion(unknown[0], _KEYS)}')
         if "url" not in entries:
             raise node.error(f'host "{name}" has no "url". Add it.')
         hosts[name] = Host(name, **{key: entry.text(key) for key, entry in entries.items()})
@@ -104,7 +105,7 @@ def all_known() -> list[Host]:
 
 def find_host(name: str) -> Host:
     if name not in (hosts := _read()):
-        raise click.UsageError(f"No host is named {name!r}. {suggest(name, hosts)}")
+        raise click.UsageError(f"No host is named {name!r}. {suggestion(name, hosts)}")
     return hosts[name]
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from nursery_sup.config.finding import absolute
-from nursery_sup.config.problems import suggest
 from nursery_sup.control.address import is_token
 from nursery_sup.control.errors import ControlError
+from nursery_sup.tree.errors import suggestion
 
 _SETS = ("processes", "files", "git", "code", "tests")
 _TOKEN = "NURSERY_SUP_MCP_TOKEN"
@@ -21,7 +21,7 @@ def _read_sets(context: click.Context, parameter: click.Parameter, given: tuple[
     names = [name.strip() for each in given for name in each.split(",")]
     for name in names:
         if name not in _SETS:
-            raise click.BadParameter(f"there is no set {name!r}. {suggest(name, _SETS)}")
+            raise click.BadParameter(f"there is no set {name!r}. {suggestion(name, _SETS)}")
     return [name for name in _SETS if name in names or not names]
 
 

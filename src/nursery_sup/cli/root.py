@@ -10,7 +10,7 @@ import click
 from nursery_sup.config.problems import ConfigError
 from nursery_sup.control import errors as control
 from nursery_sup.daemon.palette import paint, tame, wants_colour
-from nursery_sup.tree.errors import ChildNotFound, SupervisionError
+from nursery_sup.tree.errors import ChildNotFound, SupervisionError, suggestion
 
 from .target import finds_a_tree
 
@@ -93,9 +93,7 @@ class _Root(click.Group):
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in _MODULES and not ctx.resilient_parsing:
-            from nursery_sup.config.problems import suggest
-
-            ctx.fail(f"No such command {args[0]!r}. {suggest(args[0], _MODULES)}")
+            ctx.fail(f"No such command {args[0]!r}. {suggestion(args[0], _MODULES)}")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -3,9 +3,10 @@
 import contextlib
 import functools
 from collections import ChainMap
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, MutableMapping
+from typing import Any, cast
 
+from nursery_sup.tree.errors import suggestion
 from nursery_sup.tree.policy import Backoff
 from nursery_sup.tree.specs import MAX_DEPTH, ChildSpec, Restart, SupervisorSpec
 
@@ -13,7 +14,7 @@ from . import forms, kinds
 from .composing import Templates, listed, name_of
 from .document import Node
 from .policies import Policy
-from .problems import ConfigError, Place, suggest
+from .problems import ConfigError, Place
 from .structuring import Expander, Noted, Structurer, advice
 from .variables import expand, read_dotenv
 
@@ -52,11 +53,11 @@ class ChildReader:
     def root(self, node: Node, name: str, other_keys: Collection[str]) -> SupervisorSpec:
         entries = {"name": Node(name, node.place, quoted=True)} | node.entries("the file")
         spec: SupervisorSpec = self._supervisor(
-            entries, node.place, {"child_backoff": "standard"}, (), other_keys
+            entries, node.place, {"child_backoff": "standard"}, {}, other_keys
         )
         return spec
 
-    def child(self, node: Node, parent: str, visible: Collection[str] | None) -> ChildSpec:
+    def child(self, node: Node, parent: str, visible: MutableMapping[str, Node] | None) -> ChildSpec:
         """`visible` has the names that it may depend on, if they are known."""
         self._count += 1
         if self._count > MAX_CHILDREN or parent.count("/") >= MAX_DEPTH:
@@ -121,7 +122,7 @@ class ChildReader:
     def _check_needs(self, entries: dict[str, Node], visible: Collection[str]) -> None:
         for need in entries.get("depends_on", Node([])).items():
             if isinstance(need.value, str) and "${" not in need.value and need.value not in visible:
-                hint = suggest(
+                hint = suggestion(
                     need.value,
                     [name for name in visible if name != name_of(Node(entries)) and "/" not in name],
                 )
@@ -135,11 +136,11 @@ class ChildReader:
         entries: dict[str, Node],
         place: Place,
         given: dict[str, Any],
-        visible: Collection[str] | None,
+        visible: MutableMapping[str, Node] | None,
         other_keys: Collection[str],
     ) -> SupervisorSpec:
         members = self._members(entries.pop("children", Node([])))
-        names = None if visible is None else {*visible, *members}
+        names = None if visible is None else ChainMap(members, visible)
         children: list[ChildSpec] = []
         for name, member in members.items():
             try:
@@ -215,15 +216,19 @@ class ChildReader:
             finally:
                 self._read.expand = inner
 
+        @functools.cache
+        def without_index() -> tuple[str, dict[str, str]]:
+            index = str(entries.get("replica_env", Node("NURSERY_SUP_REPLICA")).value)
+            return index, {name: value for name, value in outer.items() if name != index}
+
         def expander(text: str, shell: bool) -> str:
             if "${" not in text:
                 return text
-            values = ChainMap(env, from_file(), dict(outer))
-            own = {*env, *from_file()}
+            own = ChainMap(env, from_file())
+            values = ChainMap(own, cast("dict[str, str]", outer))
             if shell and "replicas" in entries:
-                index = str(entries.get("replica_env", Node("NURSERY_SUP_REPLICA")).value)
-                own.add(index)
-                values.maps[-1].pop(index, None)
+                index, others = without_index()
+                own, values = ChainMap(own, {index: ""}), ChainMap(own, others)
             return expand(text, values, shell=shell, own=own)
 
         return expander

@@ -4,9 +4,11 @@ import glob
 import os
 from collections.abc import Mapping
 
+from nursery_sup.tree.errors import suggestion
+
 from .document import MAX_DEPTH, Node, overlay
 from .finding import absolute, shown
-from .problems import ConfigError, Place, Problem, suggest
+from .problems import ConfigError, Place, Problem
 from .reading import read_document
 from .variables import expand
 
@@ -98,7 +100,7 @@ def with_profile(document: Node, profile: str | None) -> Node:
         return Node(entries, document.place)
     profiles = section.entries("profiles")
     if profile not in profiles:
-        raise section.error(f'there is no profile "{profile}". {suggest(profile, profiles)}')
+        raise section.error(f'there is no profile "{profile}". {suggestion(profile, profiles)}')
     return _amend(Node(entries, document.place), profiles[profile])
 
 
@@ -132,7 +134,7 @@ class Templates:
         for reference in own.pop("template", Node([])).items():
             name = reference.text("template")
             if name not in self._written:
-                raise reference.error(f'there is no template "{name}". {suggest(name, self._written)}')
+                raise reference.error(f'there is no template "{name}". {suggestion(name, self._written)}')
             if name in trail or len(trail) > MAX_DEPTH:
                 raise reference.error(f"templates make a cycle: {' -> '.join((*trail, name))}. Break it.")
             if name not in self._resolved:

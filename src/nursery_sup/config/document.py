@@ -13,9 +13,17 @@ from .problems import ConfigError, Place
 MAX_BYTES = 4_000_000
 MAX_DEPTH = 64
 MAX_VALUES = 500_000
+#: All of a tree's text, by `weight`, once templates and variables have been filled in.
+MAX_EXPANDED = 50_000_000
 
 TOO_DEEP = f"lists and mappings are nested more than {MAX_DEPTH} deep. Flatten them."
 TOO_MANY = f"this expands to more than {MAX_VALUES:,} values. Use `replicas` or fewer repeats."
+TOO_LARGE = f"the tree expands to more than {MAX_EXPANDED // 10**6} MB. Use `replicas` or `env_file`."
+
+
+def weight(text: str) -> int:
+    """About how many bytes a value takes."""
+    return len(text) + MAX_EXPANDED // MAX_VALUES
 
 
 @attrs.frozen

@@ -75,8 +75,8 @@ def read_whole(file: str, sources: Sources, environment: Mapping[str, str], warn
     if (format := foreign_format(file)) is None:
         return sources.read(file)
     # Importers are a layer above this one.
-    imported = importlib.import_module("nursery_sup.migrate").import_file(file, format, environment)
-    warnings += [note for note in imported.notes if note not in warnings]
+    imported = importlib.import_module("nursery_sup.migrate.formats").import_file(file, format, environment)
+    warnings[:] = dict.fromkeys([*warnings, *imported.notes])
     document: Node = imported.document()
     return document
 

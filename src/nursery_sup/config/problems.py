@@ -39,9 +39,9 @@ class ConfigError(SupervisionError):
     @classmethod
     def of(cls, problems: Iterable[Problem]) -> "ConfigError":
         ordered = tuple(sorted(set(problems)))
-        lines = [str(problem) for problem in ordered[:MAX_SHOWN]]
-        if len(ordered) > MAX_SHOWN:
-            lines.append(f"... and {len(ordered) - MAX_SHOWN} more")
+        lines = [str(problem) for problem in ordered[: MAX_SHOWN + 1]]
+        if len(ordered) > len(lines):
+            lines.append(f"... and {len(ordered) - len(lines)} more")
         error = cls("\n".join(lines))
         error.problems = ordered
         return error
@@ -49,16 +49,3 @@ class ConfigError(SupervisionError):
     @classmethod
     def at(cls, place: Place, message: str) -> "ConfigError":
         return cls.of([Problem(place, message)])
-
-
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that points from a wrong word to the right one, or lists the choices."""
-    import difflib
-
-    known = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(word.strip().lower().replace("-", "_"), known, n=1, cutoff=0.65):
-        return f'Did you mean "{known[close[0]]}"?'
-    if not known:
-        return "None is defined."
-    names = sorted(known.values())
-    return f"Choose from: {', '.join(names[:50])}{', ...' if len(names) > 50 else ''}."

@@ -11,17 +11,17 @@ from typing import Any, Literal
 
 import cattrs
 
-from nursery_sup.tree.errors import SupervisionError
+from nursery_sup.tree.errors import SupervisionError, suggestion
 from nursery_sup.tree.health import Probe
 from nursery_sup.tree.specs import Timing
 from nursery_sup.tree.task import ValueOf
 
 from . import forms, kinds, scalars
-from .document import Node
+from .document import MAX_EXPANDED, TOO_LARGE, Node, weight
 from .finding import absolute
 from .forms import Option, alternatives, is_record, options_of
 from .policies import BUILT_IN, Policy
-from .problems import ConfigError, Place, Problem, suggest
+from .problems import MAX_SHOWN, ConfigError, Place, Problem
 
 #: Replaces variables in a text, which is a shell's command line if the flag is set.
 Expander = Callable[[str, bool], str]
@@ -63,7 +63,7 @@ class Noted(Exception):
 
 def advice(word: str, choices: typing.Collection[str]) -> str:
     ours = _OTHER_WORDS.get(word.lower().replace("-", "_"))
-    return f'Did you mean "{ours}"?' if ours in choices else suggest(word, choices)
+    return f'Did you mean "{ours}"?' if ours in choices else suggestion(word, choices)
 
 
 def _is(origin: object) -> Callable[[Any], bool]:
@@ -81,6 +81,8 @@ class Structurer:
         self._folder = folder
         self._folders = folders
         self._keys: list[str] = []
+        self._spent = 0
+        self._abandoned = False
         self._converter = cattrs.BaseConverter()
         for form, parse in _PARSERS.items():
             self._converter.register_structure_hook(form, self._parsing(parse))
@@ -108,6 +110,12 @@ class Structurer:
             self._converter.register_structure_hook_func(applies, hook)
 
     def note(self, place: Place, message: str) -> Noted:
+        """Add a problem. Past the most that are shown, reading ends, with `ConfigError`."""
+        if len(self.problems) >= MAX_SHOWN or self._spent > MAX_EXPANDED:
+            last = "reading stopped here. Mend the other mistakes first."
+            self.problems.append(Problem(place, TOO_LARGE if self._spent > MAX_EXPANDED else last))
+            self._abandoned = True
+            raise ConfigError.of(self.problems)
         where = ".".join(self._keys)
         self.problems.append(Problem(place, f"{where}: {message}" if where else message, self.child))
         return Noted()
@@ -130,6 +138,8 @@ class Structurer:
             try:
                 return self._converter.structure(node, form)
             except ConfigError as error:
+                if self._abandoned:
+                    raise
                 raise self.note(*error.problems[0][:2]) from None
             except ValueError as error:
                 raise self.note(node.place, str(error)) from None
@@ -140,7 +150,11 @@ class Structurer:
             raise ValueError(f"it must be a single value, not {node.shape}.{quoting}")
         if not node.quoted and node.value in ("", "null"):
             raise ValueError('it has no value. Give one, leave it out, or write it in quotes ("" or "null").')
-        return self.expand(node.value, shell)
+        text = self.expand(node.value, shell)
+        self._spent += weight(text)
+        if self._spent > MAX_EXPANDED:
+            raise ValueError(TOO_LARGE)
+        return text
 
     def _policy(self, node: Node) -> Policy:
         policy: Policy = self.policies[self._choice(node, list(self.policies))]
@@ -294,7 +308,7 @@ class Structurer:
         entries = node.entries("a probe")
         if len(found := [key for key in entries if key in kinds.PROBES]) != 1:
             hint = (
-                suggest(next(iter(entries), ""), kinds.PROBES)
+                suggestion(next(iter(entries), ""), kinds.PROBES)
                 if not found
                 else f"It has {' and '.join(found)}."
             )

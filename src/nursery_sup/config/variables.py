@@ -4,16 +4,18 @@ import io
 import os
 import re
 import shlex
+from collections import ChainMap
 from collections.abc import Collection, Mapping
 
 from .document import MAX_BYTES
 from .finding import shown
-from .problems import Place, Problem
+from .problems import ConfigError, Place, Problem
 from .reading import read_text
 
 _MARK = re.compile(r"\$?\$\{")
 _REFERENCE = re.compile(r"([A-Za-z_]\w*)(?:(:?[-?])(.*))?", re.ASCII | re.DOTALL)
 _LITERAL = "Write $${ for a literal ${."
+_TOO_LARGE = f"its variables expand to more than {MAX_BYTES // 10**6} MB. Use fewer."
 _DEEPEST = 10
 
 
@@ -31,9 +33,11 @@ def expand(
     done, position, quote = "", 0, ""
     while mark := _MARK.search(text, position):
         before = text[position : mark.start()]
-        done, quote = done + before, _quote_after(before, quote)
+        done += before
+        quote = _quote_after(before, quote)
         if mark[0] == "$${":
-            done, position = done + "${", mark.end()
+            done += "${"
+            position = mark.end()
             continue
         position = _end_of_reference(text, mark.end())
         reference = _REFERENCE.fullmatch(text, mark.end(), position - 1)
@@ -46,7 +50,7 @@ def expand(
             value = _value(name, reference[2] or "", reference[3], values, depth)
             done += _quoted(value, quote) if shell else value
         if len(done) > MAX_BYTES:
-            raise ValueError(f"its variables expand to more than {MAX_BYTES // 10**6} MB. Use fewer.")
+            raise ValueError(_TOO_LARGE)
     return done + text[position:]
 
 
@@ -99,6 +103,7 @@ def read_dotenv(path: str, environment: Mapping[str, str], warnings: list[Proble
     from dotenv.parser import parse_stream
 
     found: dict[str, str] = {}
+    known, size = ChainMap(dict(environment), found), 0
     for binding in parse_stream(io.StringIO(read_text(path))):
         source = binding.original.string
         place = Place(shown(path), binding.original.line + source[: -len(source.lstrip())].count("\n"))
@@ -107,9 +112,10 @@ def read_dotenv(path: str, environment: Mapping[str, str], warnings: list[Proble
         elif binding.key is not None and binding.value is not None:
             literal = "${" not in binding.value or source.partition("=")[2].lstrip().startswith("'")
             try:
-                found[binding.key] = (
-                    binding.value if literal else expand(binding.value, {**found, **environment})
-                )
+                value = binding.value if literal else expand(binding.value, known)
+                if (size := size + len(value)) > MAX_BYTES:
+                    raise ConfigError.at(place, _TOO_LARGE)
+                found[binding.key] = value
             except ValueError as error:
                 warnings.append(Problem(place, f"{binding.key} is skipped: {error}"))
     return found

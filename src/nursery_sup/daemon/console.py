@@ -35,6 +35,7 @@ class Console(logging.Handler):
         self._room = threading.Event()
         self._tree_thread = threading.get_ident()
         self._dropped = self._reported = 0
+        self._lost = False
         threading.Thread(target=self._work, name="nursery-sup console", daemon=True).start()
 
     def handle(self, record: logging.LogRecord) -> bool:
@@ -63,8 +64,10 @@ class Console(logging.Handler):
             if missed := self._dropped - self._reported:
                 self._reported += missed
                 text += f"{_OWN_NAME}: {missed} messages were dropped, because this output was not read\n"
-            with contextlib.suppress(OSError):
+            try:
                 self._write(text.encode(errors="replace"))
+            except OSError:
+                self._lost = True
             for each in batch:
                 if isinstance(each, threading.Event):
                     each.set()
@@ -86,12 +89,15 @@ class Console(logging.Handler):
         )
 
     def _write(self, data: bytes) -> None:
+        if self._lost:  # Perhaps in the middle of a line.
+            data = f"\n{_OWN_NAME}: some messages could not be written here\n".encode() + data
         view = memoryview(data)
         while view:
             try:
                 view = view[os.write(1, view) :]
             except BlockingIOError:
                 select.select([], [1], [])
+        self._lost = False
         if self._log_file and ((now := os.fstat(1)).st_size > LOG_FILE_BYTES or not now.st_nlink):
             with contextlib.suppress(FileNotFoundError):
                 os.replace(self._log_file, f"{self._log_file}.1")

@@ -27,6 +27,7 @@ from nursery_sup.tree.errors import (
 from nursery_sup.tree.handle import Tree
 from nursery_sup.tree.specs import ChildSpec, SupervisorSpec
 from nursery_sup.tree.status import Changes, ChildStatus
+from nursery_sup.tree.threads import in_thread
 
 from .plan import Plan, declared, join, within
 
@@ -181,7 +182,7 @@ class Keeper:
         self, tree: Tree, *, dry_run: bool = False, removed: Collection[str] = ()
     ) -> dict[str, Any]:
         async with self.changing:
-            config = await trio.to_thread.run_sync(read_config, self._file, self._profile)
+            config = await in_thread(read_config, self._file, self._profile)
             plan, notes = self._recall(
                 Plan(config.spec, removed=frozenset(removed), chosen=self.plan.chosen), config
             )

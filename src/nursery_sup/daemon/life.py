@@ -108,6 +108,7 @@ class Daemon:
         raise_limit()
         if self._legacy:
             handover.resume(self._legacy["processes"])
+            upgrade.reap_bystanders(self._legacy["processes"])
         services: list[ChildSpec] = [_Service("daemon", self._serve, stop_timeout=CLOSING_SECONDS + 1)]
         named = {"history": HistorySpec()} | dict(self._keeper.config.services)
         named["history"] = self._history(named["history"])

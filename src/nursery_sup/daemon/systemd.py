@@ -22,6 +22,10 @@ class Notifier:
     def __init__(self, *, foreground: bool) -> None:
         address = os.environ.get("NOTIFY_SOCKET", "") if foreground else ""
         self._address = f"\0{address[1:]}" if address.startswith("@") else address
+        # Made now: later we may be out of descriptors, and a missed ping would get the whole tree killed.
+        self._sender = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) if address else None
+        if self._sender is not None:
+            self._sender.settimeout(1)  # At boot the manager's queue may be full, and READY is said once.
         period, pid = os.environ.get("WATCHDOG_USEC", ""), os.environ.get("WATCHDOG_PID")
         self._watchdog = int(period) / 1e6 if period.isdecimal() and pid in (None, str(os.getpid())) else 0
 
@@ -45,7 +49,6 @@ class Notifier:
         self._send("STOPPING=1")
 
     def _send(self, message: str) -> None:
-        if self._address:
-            with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-                sender.setblocking(False)
-                sender.sendto(message.encode(), self._address)
+        if self._sender is not None:
+            with contextlib.suppress(OSError):
+                self._sender.sendto(message.encode(), self._address)

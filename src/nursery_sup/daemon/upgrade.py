@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -79,9 +80,8 @@ async def replace_program(
                 if (now := tree.status()).state != before.state and now.state != "running":
                     raise TreeClosed(f"the tree is {now.state}")
                 status = _with_tasks_of(before, now).to_dict()
-                json.dump(
-                    legacy | {"processes": processes, "claim": claim.bequeath(), "status": status}, note
-                )
+                legacy |= {"processes": processes, "claim": claim.bequeath(), "status": status}
+                json.dump(legacy, note)
                 note.seek(0)
                 os.set_inheritable(note.fileno(), True)
                 console.drain()
@@ -95,6 +95,23 @@ async def replace_program(
             with contextlib.suppress(SupervisionError):
                 await tree.start(path)
         raise DaemonError(f"the upgrade failed: {error}", hint="The daemon runs on as before.") from error
+
+
+def reap_bystanders(processes: dict[str, Any]) -> None:
+    """Wait for the children that the last program had besides its spawner, such as an alert's command.
+
+    Nothing here knows of them, so each would end as a zombie. Call this before starting any child.
+    """
+    import psutil
+
+    def reap(pid: int) -> None:
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(pid, 0)
+
+    spawners = {tree["link"]["pid"] for tree in processes["trees"]}
+    for child in psutil.Process().children():
+        if child.pid not in spawners:
+            threading.Thread(target=reap, args=[child.pid], daemon=True).start()
 
 
 @contextlib.contextmanager

@@ -1,8 +1,8 @@
 """Opening a SQLite file of ours: who made it, its version, its migrations, and damage."""
 
 import contextlib
-import errno
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from ..tree.errors import StorageError
+from ..tree.shortage import lacks_descriptors
 
 _FULL_BYTES = 100_000
 
@@ -45,14 +46,11 @@ def explained(file: str) -> Iterator[None]:
 
 def _shortage(file: str) -> tuple[str, str] | None:
     """SQLite calls a full disk an I/O error, and says of a lack of descriptors only that it cannot open."""
-    try:
-        with open(os.devnull), open(os.devnull), open(os.devnull):  # The file, and its two side files.
-            room = os.statvfs(os.path.dirname(file) or ".") if os.name == "posix" else None
-    except OSError as error:
-        lacking = error.errno in (errno.EMFILE, errno.ENFILE)
-        return ("there are too many open files", "Raise the limit with `ulimit -n`.") if lacking else None
-    if room is not None and room.f_blocks and room.f_bavail * room.f_frsize < _FULL_BYTES:
-        return "its disk is full", "Free some space."
+    if lacks_descriptors():
+        return "there are too many open files", "Raise the limit with `ulimit -n`."
+    with contextlib.suppress(OSError):
+        if (room := shutil.disk_usage(os.path.dirname(file) or ".")).total and room.free < _FULL_BYTES:
+            return "its disk is full", "Free some space."
     return None
 
 

@@ -22,6 +22,7 @@ import trio
 
 from ..tree.render import printable
 from ..tree.status import describe_error, to_data
+from ..tree.threads import in_thread
 from .incidents import Notice
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ async def deliver(alert: Alert, message: dict[str, Any]) -> None:
 
 
 async def _post(alert: Alert, message: dict[str, Any]) -> None:
-    await trio.to_thread.run_sync(_post_blocking, alert, json.dumps(message).encode(), abandon_on_cancel=True)
+    await in_thread(_post_blocking, alert, json.dumps(message).encode(), abandon=True)
 
 
 def _post_blocking(alert: Alert, body: bytes) -> None:

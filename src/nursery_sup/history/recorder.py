@@ -16,6 +16,7 @@ from ..tree.context import RunContext
 from ..tree.errors import StorageError
 from ..tree.events import Event, Lost
 from ..tree.stream import Subscription
+from ..tree.threads import in_thread
 from .gathering import Gatherer
 from .reading import Row, read_history, read_trend
 from .sampling import sample_forever
@@ -95,7 +96,7 @@ class Recorder:
         finally:
             with trio.CancelScope(shield=True):
                 async with self._writing:
-                    await trio.to_thread.run_sync(self._writer.close)
+                    await in_thread(self._writer.close)
 
     def _wake(self) -> None:
         self._work.set()
@@ -146,7 +147,7 @@ class Recorder:
             entries.append(lost)
         try:
             with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(self._writer.write, entries)
+                await in_thread(self._writer.write, entries)
         except StorageError as error:
             if self._trouble is None:
                 logger.error("history is not being written, and supervision goes on: %s", error)

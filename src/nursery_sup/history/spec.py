@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import attrs
-import trio
 
 from ..tree.checks import check_count, check_flag, check_seconds
 from ..tree.errors import SpecError
 from ..tree.policy import SECONDS
 from ..tree.specs import ChildSpec
+from ..tree.threads import in_thread
 
 if TYPE_CHECKING:
     from ..tree.context import RunContext
@@ -58,5 +58,5 @@ class HistorySpec(ChildSpec):
             raise SpecError("history: it has no file", hint='Give one, as in HistorySpec("history.sqlite").')
         history, state = self.files_written
         if context.tree.service("memory") is None:
-            context.offer("memory", await trio.to_thread.run_sync(open_memory, state))
+            context.offer("memory", await in_thread(open_memory, state))
         await Recorder(self, history, context).serve()

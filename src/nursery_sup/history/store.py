@@ -16,6 +16,7 @@ from typing import Any
 import trio
 
 from ..tree.errors import StorageError
+from ..tree.threads import in_thread
 from .database import Damaged, Schema, explained, open_to_read, open_to_write, set_aside, transaction
 
 _VERSION_1 = """
@@ -74,7 +75,7 @@ class Store:
         """
         async with self._writing:
             if self._durable and edits:
-                await trio.to_thread.run_sync(self._write, edits)
+                await in_thread(self._write, edits)
             for (kind, name), value in edits.items():
                 if value is None:
                     self._values[kind].pop(name, None)

@@ -1,11 +1,10 @@
 """A crontab to a tree of scheduled jobs."""
 
 import getpass
-import itertools
 import os
 import re
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from nursery_sup.config.finding import shown
 from nursery_sup.config.problems import ConfigError, Place
@@ -34,7 +33,7 @@ def import_crontab(path: str, environment: Mapping[str, str], system: bool = Fal
         or any((job := _JOB.fullmatch(line)) and _names_a_user(job[2]) for line in lines)
     )
     env = {"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin"}
-    names: set[str] = set()
+    names: dict[str, int] = {}
     for number, line in enumerate(lines, 1):
         place = Place(imported.file, number)
         if not line or line.startswith("#"):
@@ -53,7 +52,6 @@ def import_crontab(path: str, environment: Mapping[str, str], system: bool = Fal
             child = {"name": _name(command, names)} | _job(
                 " ".join(job[1].lower().split()), user, command, env
             )
-            names.add(child["name"])
             imported.children.append(imported.checked(child, place))
         else:
             raise ConfigError.at(place, "this is not five times and a command, or NAME=value. Correct it.")
@@ -109,9 +107,14 @@ def _split_at_percent(line: str) -> tuple[str, str | None]:
     return command, stdin if stdin.endswith("\n") else f"{stdin}\n"
 
 
-def _name(command: str, taken: Collection[str]) -> str:
+def _name(command: str, taken: dict[str, int]) -> str:
+    """A new name. `taken` has each so far, with the last number that was put after it."""
     words = _PRELUDE.sub("", command, count=1).split() or [""]
     found = re.search(r"\w[\w-]*", os.path.basename(words[0]))
     stem = found[0].rstrip("-")[:40] if found else "job"
-    choices = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(name for name in choices if name not in taken)
+    name = stem
+    while name in taken:
+        taken[stem] += 1
+        name = f"{stem}-{taken[stem]}"
+    taken[name] = 1
+    return name

@@ -11,8 +11,10 @@ from collections.abc import Mapping
 
 import attrs
 
-from nursery_sup.config.problems import ConfigError, Problem, suggest
+from nursery_sup.config.problems import ConfigError, Problem
 from nursery_sup.config.variables import expand
+from nursery_sup.process.values import LONGEST_WORD
+from nursery_sup.tree.errors import suggestion
 
 from .imported import literal
 from .ini import Entry
@@ -90,10 +92,11 @@ class Expansions:
 
     def _choose(self, entry: Entry, kept: list[str], now: list[str]) -> list[str]:
         unset = {name: _mark(name) for word in kept for name in _MARKED.findall(word)}
-        for name in unset.keys() - self.variables.keys():
+        for name in [name for name in unset if name not in self.variables]:
             self.notes.append(Problem(entry.place, f"{name} is not set now. Set it before the tree starts."))
         spelled = [_spelled(word) for word in kept]
-        if [expand(word, {**unset, **self.variables}) for word in spelled] == now:
+        known = {name: self.variables.get(name, mark) for name, mark in unset.items()}
+        if [expand(word, known) for word in spelled] == now:
             return spelled
         self._note_fixed(entry)
         return [_spelled(word) for word in now]
@@ -119,12 +122,14 @@ class Expansions:
                     return _mark(variable)
                 value: object = self.variables[variable]
             elif (value := names.get(name)) is None:
-                raise entry.error(f"there is no %({name}) to expand. {suggest(name, names)}")
+                raise entry.error(f"there is no %({name}) to expand. {suggestion(name, names)}")
             try:
                 return f"%{form}" % value
             except TypeError:
                 raise entry.error(f"%({name}) is not a number. Write %({name})s.") from None
 
+        if len(entry.text) > LONGEST_WORD:
+            raise entry.error(f"it is over {LONGEST_WORD:,} characters. Shorten it.")
         return _FIELD.sub(replacement, entry.text)
 
 

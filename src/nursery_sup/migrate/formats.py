@@ -23,10 +23,10 @@ FORMATS: dict[str, Callable[[str, Mapping[str, str]], Imported]] = {
     "system-crontab": partial(import_crontab, system=True),
 }
 _SIGNS = {
-    "supervisord": r"^\s*\[(supervisord|include|(program|group|eventlistener|fcgi-program):.*)\]",
-    "pm2": r"""\A\s*[{\[]|^\s*["']?apps["']?\s*:\s*($|\[)|^module\.exports""",
-    "crontab": r"^\s*(@[a-z]+|[\d*][\d*,/~-]*(\s+[\w*,/~-]+){4})\s+\S",
-    "procfile": r"^\s*[\w-]+:[ \t]*\S",
+    "supervisord": r"^[ \t]*\[(supervisord|include|(program|group|eventlistener|fcgi-program):.*)\]",
+    "pm2": r"""\A\s*[{\[]|^[ \t]*["']?apps["']?[ \t]*:[ \t]*($|\[)|^module\.exports""",
+    "crontab": r"^[ \t]*(@[a-z]+|[\d*][\d*,/~-]*([ \t]+[\w*,/~-]+){4})[ \t]+\S",
+    "procfile": r"^[ \t]*[\w-]+:[ \t]*\S",
 }
 
 

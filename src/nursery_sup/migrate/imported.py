@@ -1,12 +1,13 @@
 """The result of an import: a tree in our keys, and what could not be carried over."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
 import yaml
 
-from nursery_sup.config.document import Node, from_data
+from nursery_sup.config.children import MAX_CHILDREN
+from nursery_sup.config.document import MAX_EXPANDED, TOO_LARGE, Node, from_data, weight
 from nursery_sup.config.loading import spec_from_data
 from nursery_sup.config.problems import ConfigError, Place, Problem
 
@@ -28,12 +29,19 @@ class Imported:
     profiles: Data = attrs.field(factory=dict)
     notes: list[Problem] = attrs.field(factory=list)
     _places: dict[int, Place] = attrs.field(factory=dict, init=False)
+    _spent: int = attrs.field(default=0, init=False)
 
     def note(self, place: Place, message: str) -> None:
         self.notes.append(Problem(place, message))
 
     def checked(self, child: Data, place: Place) -> Data:
         """Return `child`, or raise `ConfigError` with the line of the original that it came from."""
+        own = {key: value for key, value in child.items() if key != "children"}
+        self._spent += sum(map(weight, _texts(own)))
+        if len(self._places) >= MAX_CHILDREN:
+            raise ConfigError.at(place, f"there are over {MAX_CHILDREN:,} children. Split the file.")
+        if self._spent > MAX_EXPANDED:
+            raise ConfigError.at(place, TOO_LARGE)
         try:
             spec_from_data(child, folder="/")
         except ConfigError as error:
@@ -68,6 +76,14 @@ class Imported:
         if isinstance(value, list):
             return Node([self._placed(item, place) for item in value], place)
         return attrs.evolve(from_data(value), place=place)
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    else:
+        yield str(value)
 
 
 class _Dumper(yaml.SafeDumper):

@@ -12,6 +12,7 @@ from nursery_sup.config.document import paste_damage
 from nursery_sup.config.finding import shown
 from nursery_sup.config.problems import ConfigError, Place, Problem
 from nursery_sup.config.reading import read_text
+from nursery_sup.process.values import LONGEST_WORD
 
 _COMMENT = re.compile(r"(?:^|(?<=\s))[;#]")
 _HEADER = re.compile(r"\[(.+)\]")
@@ -76,14 +77,14 @@ def read_sections(path: str, expand: Callable[[Entry], str], notes: list[Problem
 def _read(path: str, sections: Sections, notes: list[Problem]) -> None:
     section: Section | None = None
     entry: Entry | None = None
-    depth, text = 0, read_text(path)
+    depth, text, file = 0, read_text(path), shown(path)
     for number, line in enumerate(text.split("\n"), 1):
-        place, comment = Place(shown(path), number), _COMMENT.search(line)
+        place, comment = Place(file, number), _COMMENT.search(line)
         if not (content := line[: comment.start() if comment else None].strip()):
             continue
         indent = len(line) - len(line.lstrip())
         if entry and indent > depth:
-            entry.text = f"{entry.text}\n{content}".lstrip("\n")
+            entry.text = f"{entry.text}\n{content}".lstrip("\n")[: LONGEST_WORD + 1]
             entry.cut |= bool(comment)
             continue
         depth = indent

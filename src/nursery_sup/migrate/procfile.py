@@ -1,5 +1,6 @@
 """A Procfile, with the `.env` beside it, to a tree."""
 
+import itertools
 import os
 import re
 from collections.abc import Mapping
@@ -45,14 +46,14 @@ def import_procfile(path: str, environment: Mapping[str, str]) -> Imported:
     port = values.get("PORT") or environment.get("PORT") or str(_FIRST_PORT)
     if not re.fullmatch(r"[0-9]{1,5}", port):
         raise ConfigError.at(Place(imported.file), "the variable PORT is not a number. Correct or unset it.")
-    served = [name for name in lines if name != "release"]
+    ports = itertools.count(int(port), _PORT_STEP)
     for name, (place, command) in lines.items():
         child = {"name": name, "command": literal(command), **shared}
         if name == "release":
             child |= {"ready": "exit"} | ({"env": env} if env else {})
             imported.note(place, "release runs once, before the others, as on Heroku.")
         else:
-            child["env"] = env | {"PORT": str(int(port) + _PORT_STEP * served.index(name))}
+            child["env"] = env | {"PORT": str(next(ports))}
             child |= {"depends_on": ["release"]} if "release" in lines else {}
         imported.children.append(imported.checked(child, place))
     return imported

@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeVar
 
 from nursery_sup.config.children import MAX_CHILDREN
 from nursery_sup.config.finding import shown
-from nursery_sup.config.problems import ConfigError, Place, suggest
+from nursery_sup.config.problems import ConfigError, Place
 from nursery_sup.config.scalars import parse_truth
+from nursery_sup.tree.errors import suggestion
 
 from .expansions import Expansions
 from .imported import Data, Imported, literal
@@ -61,7 +62,7 @@ def import_supervisord(path: str, environment: Mapping[str, str]) -> Imported:
             names = _Options(section, outer).get("programs", "", _names)
             names = [name for name in names if ("fcgi-program", name) not in sections]
             for name in set(names) - programs.keys():
-                message = f"there is no [program:{name}]. {suggest(name, programs)}"
+                message = f"there is no [program:{name}]. {suggestion(name, programs)}"
                 raise section.entries["programs"].error(message)
             for key in section.entries.keys() - {"programs", "priority"}:
                 imported.note(section.entries[key].place, f"{key} is left out: a group has no such option.")

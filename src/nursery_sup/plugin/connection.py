@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import inspect
-import socket
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import trio
 
 from ..process.escort import Escort
 from ..tree.errors import suggestion
+from ..tree.shortage import lacks_descriptors
 from . import protocol
 
 T = TypeVar("T")
@@ -41,9 +43,8 @@ def _keep_grpc_started() -> object:
     it aborts the process. So it starts only once, on the loop, where no task can take those just counted.
     """
     protocol.load_grpc()
-    with ExitStack() as spare:
-        for _ in range(_DESCRIPTORS_TO_START):
-            spare.enter_context(socket.socket(socket.AF_UNIX))
+    if lacks_descriptors(_DESCRIPTORS_TO_START):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
     return protocol.dial("unix", "/dev/null")
 
 

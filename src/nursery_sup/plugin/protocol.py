@@ -81,7 +81,7 @@ def read_handshake(line: str, versions: Collection[int]) -> tuple[int, str, str]
         cause = f"has version {version}, which is not in {list(versions)}. Correct `protocol_versions`"
     elif not (network == "unix" and address) and not (network == "tcp" and _is_loopback(address)):
         cause = "names neither a Unix socket nor a TCP port on loopback. Make it listen on one"
-    elif certificate:
+    elif len(certificate) > 50:  # Old plugins put something else there, which go-plugin ignores too.
         cause = "asks for TLS, which is not supported. Serve without it"
     else:
         return int(version), network, address

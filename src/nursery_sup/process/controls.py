@@ -9,6 +9,7 @@ import trio
 from ..tree.capabilities import Usage
 from ..tree.checks import check_choice
 from ..tree.errors import NotSupported
+from ..tree.threads import in_thread
 from .values import signal_number
 
 if TYPE_CHECKING:
@@ -43,10 +44,13 @@ class Controls:
             raise self._refusal("has no open stdin to write to", hint) from None
 
     async def usage(self) -> Usage:
-        from .usage import Gauge
+        try:
+            from .usage import Gauge
 
-        self._gauge = self._gauge or Gauge(self._run.process)
-        return await trio.to_thread.run_sync(self._gauge.sample, self._run.uptime)
+            self._gauge = self._gauge or Gauge(self._run.process)
+            return await in_thread(self._gauge.sample, self._run.uptime)
+        except OSError as error:
+            raise self._refusal(f"cannot be measured now: {error.strerror}", "Ask again later.") from None
 
     def _refusal(self, cause: str, hint: str) -> NotSupported:
         path = self._run.context.path

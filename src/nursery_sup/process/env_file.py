@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 import re
+from collections import ChainMap
 from collections.abc import Mapping
 
 from .events import CannotStart
-from .text import read_text
+from .text import MOST_BYTES, read_text
 
 _REFERENCE = re.compile(r"\\(\$)(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
 _SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
@@ -28,6 +29,7 @@ def read_env_file(path: str, outer: Mapping[str, str]) -> dict[str, str]:
             f'cannot read its env_file "{path}": {error.strerror}. Create it, or correct `env_file`'
         ) from None
     found: dict[str, str] = {}
+    known, room = ChainMap(found, dict(outer)), MOST_BYTES
     for name, value, original, broken in parse_stream(io.StringIO(text)):
         blank = original.string[: len(original.string) - len(original.string.lstrip())]
         place = f'line {original.line + blank.count(chr(10))} of its env_file "{path}"'
@@ -36,22 +38,27 @@ def read_env_file(path: str, outer: Mapping[str, str]) -> dict[str, str]:
         if name is None or value is None:
             continue
         literal = _SINGLE_QUOTED.match(original.string)
-        found[name] = value if literal else _fill(value, {**outer, **found}, place)
+        found[name] = value if literal else _fill(value, known, place, room)
+        room -= len(found[name])
     return found
 
 
-def _fill(value: str, known: Mapping[str, str], place: str) -> str:
+def _fill(value: str, known: Mapping[str, str], place: str, room: int) -> str:
     def replacement(match: re.Match[str]) -> str:
+        nonlocal room
         escaped, name, default = match.groups()
         if escaped:
             return "$"
-        if default is not None:
-            return known.get(name) or default
-        if name not in known:
+        if default is None and name not in known:
             raise CannotStart(
                 f"cannot fill in ${{{name}}} on {place}. Set it, write ${{{name}:-default}}, "
                 "or put the value in single quotes"
             )
-        return known[name]
+        text = known.get(name) or default or ""
+        if (room := room - len(text)) < 0:
+            raise CannotStart(f"cannot fill in {place}: the variables grow past 2 MiB. Use fewer references")
+        return text
 
-    return _REFERENCE.sub(replacement, value)
+    # A reference that is never closed would be searched to the end from each of its beginnings.
+    end = value.rfind("}") + 1
+    return _REFERENCE.sub(replacement, value[:end]) + value[end:].replace("\\${", "${")

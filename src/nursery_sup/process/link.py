@@ -131,6 +131,8 @@ class Link:
         self._flushing: trio.CancelScope | None = None
         self._syncs: list[trio.Event] = []
         self._quit: trio.Event | None = None
+        #: The markers of spawns that a spawner died over. It may or may not have got as far as starting them.
+        self._doubtful: set[int] = set()
         if saved is not None:
             self._restore(saved)
 
@@ -172,6 +174,8 @@ class Link:
     async def aclose(self) -> None:
         """Have the spawner kill all that is not detached, and reap it. Call this under a shield."""
         self._quit = trio.Event()
+        if self._channel is None and (self.processes or self._doubtful):
+            self._start(self._orders())
         if self._channel is not None:
             self.send(("quit", 0))
             with trio.move_on_after(_QUIT_SECONDS):
@@ -187,6 +191,7 @@ class Link:
             "unread": self._channel.unread.hex() if self._channel else "",
             "tree": self.tree,
             "count": self._count,
+            "doubtful": list(self._doubtful),
             "containment": self.containment,
             "processes": [{name: getattr(each, name) for name in _SAVED} for each in self.processes.values()],
         }
@@ -207,12 +212,15 @@ class Link:
     def _restore(self, saved: dict[str, Any]) -> None:
         self.tree, self._count, self.containment = saved["tree"], saved["count"], saved["containment"]
         self.processes = {each["marker"]: self.revive(each) for each in saved["processes"]}
+        self._doubtful = set(saved.get("doubtful", ()))
         if saved["fd"] is not None:
             self.pid, self._greeted = saved["pid"], True
             self._channel = Channel(saved["fd"], bytes.fromhex(saved["unread"]))
             self._reactor.watch(self._channel.fd, self._receive)
             if saved["version"] != VERSION:
                 self._replace()
+        elif self.processes or self._doubtful:
+            self._start(self._orders())
 
     def _enlist(self, process: Process, message: tuple[Any, ...], fds: list[int] | None = None) -> None:
         if self._channel is not None:
@@ -277,7 +285,9 @@ class Link:
         for verb, marker, *arguments in messages or ():
             if verb == "hello":
                 self.containment, self._greeted, self._false_starts = arguments[0], True, 0
-            elif verb == "synced":
+                continue
+            self._doubtful.clear()  # It has carried out its first orders.
+            if verb == "synced":
                 self._syncs.pop(0).set()
             elif process := self.processes.get(marker):
                 getattr(self, f"_on_{verb}")(process, *arguments)
@@ -310,17 +320,16 @@ class Link:
         """Start another spawner. The families run on undisturbed."""
         self._false_starts += not self._greeted
         self._bury()
+        self._doubtful |= {each.marker for each in self.processes.values() if each.request is not None}
         if self._false_starts < _MOST_FALSE_STARTS:
             self._start(self._orders())
         else:
             self._do_without()
 
     def _orders(self) -> list[tuple[Any, ...]]:
-        orders: list[tuple[Any, ...]] = []
+        orders: list[tuple[Any, ...]] = [("purge", marker) for marker in self._doubtful]
         for each in self.processes.values():
             if each.request is not None:
-                # The old spawner may or may not have got as far as starting it.
-                orders.append(("purge", each.marker))
                 continue
             each.foreign = each.answered = True
             each.changed()
@@ -335,7 +344,7 @@ class Link:
                 self._on_refused(process, "spawner", 0)
                 process.changed()
         self._false_starts = 0
-        if self.processes or self._syncs:
+        if self.processes or self._syncs or self._doubtful:
             self._nursery.start_soon(self._try_again)
 
     @trio.lowlevel.enable_ki_protection

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import trio
 
 from ..tree.health import Probe
+from ..tree.threads import in_thread
 from .probes import LogProbe, NotifyProbe, TcpProbe, UptimeProbe
 from .station import TAIL_POLL_SECONDS
 
@@ -91,12 +93,13 @@ async def _limit_run_time(run: Run) -> None:
 
 
 async def _limit_memory(run: Run) -> None:
-    from .usage import memory_above
-
     limits = run.spec.limits
     assert limits is not None and limits.memory is not None
     used = None
     while used is None:
         await trio.sleep(limits.interval)
-        used = await trio.to_thread.run_sync(memory_above, run.process, limits.memory)
+        with suppress(OSError):  # That we cannot look, for want of descriptors, is not its fault.
+            from .usage import memory_above
+
+            used = await in_thread(memory_above, run.process, limits.memory)
     run.context.fail(f"used {used / 1e6:.1f} MB of memory, over its limit of {limits.memory / 1e6:g} MB")

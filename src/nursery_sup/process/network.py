@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote, urlsplit
 import trio
 
 from ..tree.health import ProbeFailed
+from ..tree.threads import in_thread
 
 if TYPE_CHECKING:
     import ssl
@@ -68,7 +69,7 @@ async def get(url: str, headers: Mapping[str, str], verify: bool, run: Run | Non
     try:
         stream: trio.abc.Stream = plain
         if secure:
-            tls = await trio.to_thread.run_sync(_tls, verify)
+            tls = await in_thread(_tls, verify)
             stream = trio.SSLStream(plain, tls, server_hostname=parts.hostname, https_compatible=True)
         await stream.send_all(head.encode())
         while b"\n" not in answer and len(answer) < _MOST_BYTES and (part := await stream.receive_some()):
@@ -114,7 +115,7 @@ async def _accepted_by(run: Run, streams: list[trio.SocketStream]) -> trio.Socke
     patience, delay = math.inf, 0.002
     while waiting and trio.current_time() < patience:
         for stream in list(waiting):
-            inode = await trio.to_thread.run_sync(_server_end, stream)
+            inode = await in_thread(_server_end, stream)
             if inode == 0:
                 continue
             if not run.rivals or (inode and holds(run.process.members(), inode)):

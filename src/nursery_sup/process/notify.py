@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import socket
 import struct
@@ -13,12 +14,13 @@ import trio
 
 from .reactor import Reactor
 from .spawner import procfs
+from .values import as_number
 
 _CREDENTIALS = struct.Struct("iII")
 
 
 class NotifySocket:
-    """Hears READY=1, WATCHDOG=1, WATCHDOG=trigger and STATUS=. Nothing that it hears stops a run.
+    """Hears READY=1, STATUS= and what is about the watchdog. Nothing that it hears stops a run.
 
     The address follows from the run's marker, so the next supervisor of a detached child has the same.
     """
@@ -29,7 +31,8 @@ class NotifySocket:
         self.ready = trio.Event()
         self.triggered = False
         self.last_ping = trio.current_time()
-        self.watchdog: trio.CancelScope | None = None
+        self._waiting: trio.CancelScope | None = None
+        self._period: float | None = None
         self._reactor = reactor
         self._marker = marker
         self._uids = {0, os.geteuid(), uid}
@@ -62,25 +65,34 @@ class NotifySocket:
             # The user vouches for a sender that has exited; the marker for one that dropped privileges.
             if uid not in self._uids and procfs.marker_of(pid) != self._marker:
                 return
-        for line in data.decode(errors="replace").splitlines():
+        for line in data.decode(errors="replace").split("\n"):
             if line == "READY=1":
                 self.ready.set()
             elif line == "WATCHDOG=1":
                 self.last_ping = trio.current_time()
             elif line == "WATCHDOG=trigger":
                 self.triggered = True
-                if self.watchdog is not None:
-                    self.watchdog.cancel()
+                self._reconsider()
+            elif line.startswith("WATCHDOG_USEC=") and isinstance(span := as_number(line[14:]), int):
+                self._period, self.last_ping = span / 1e6 or math.inf, trio.current_time()
+                self._reconsider()
             elif line.startswith("STATUS="):
                 self._on_status(line.removeprefix("STATUS="))
 
+    def _reconsider(self) -> None:
+        if self._waiting is not None:
+            self._waiting.cancel()
+
     async def wait_silent(self, seconds: float) -> str:
-        """Return, with the reason, once the watchdog has not been fed for this long."""
+        """Return, with the reason, once the watchdog has not been fed for this long, or as long as asked."""
         self.last_ping = trio.current_time()
-        with trio.CancelScope() as self.watchdog:
-            while not self.triggered and trio.current_time() < self.last_ping + seconds:
+        while not self.triggered:
+            seconds = self._period or seconds
+            if trio.current_time() >= self.last_ping + seconds:
+                return f"did not feed its watchdog for {seconds:g} s"
+            with trio.CancelScope() as self._waiting:
                 await trio.sleep_until(self.last_ping + seconds)
-        return "set off its watchdog" if self.triggered else f"did not feed its watchdog for {seconds:g} s"
+        return "set off its watchdog"
 
     def close(self) -> None:
         self._reactor.unwatch(self.fd)

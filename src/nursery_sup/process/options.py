@@ -98,7 +98,9 @@ class Limits:
     def soft_and_hard(self, name: str) -> tuple[int | None, int | None]:
         """The two values of one of `rlimits`, with None for unlimited."""
         words = str(self.rlimits[name]).split(":")
-        if len(words) <= 2 and all(w == "unlimited" or (w.isdecimal() and int(w) < 2**63) for w in words):
+        if len(words) <= 2 and all(
+            w == "unlimited" or (w.isdecimal() and len(w) < 20 and int(w) < 2**63) for w in words
+        ):
             soft, hard = (None if word == "unlimited" else int(word) for word in (words[0], words[-1]))
             if hard is None or (soft is not None and soft <= hard):
                 return soft, hard

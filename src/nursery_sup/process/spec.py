@@ -139,8 +139,8 @@ class ProcessSpec(ChildSpec):
         check_choice(subject, "stop_target", self.stop_target, ("auto", "main", "group"))
         for option in ("ok_exit_codes", "fatal_exit_codes"):
             self._set(option, values.as_exit_codes(subject, option, getattr(self, option)))
-        if isinstance(self.port, str) and self.port.isdecimal():
-            self._set("port", int(self.port))
+        if isinstance(self.port, str):
+            self._set("port", values.as_number(self.port))
         if isinstance(self.port, str):
             values.check_variable(subject, "port", self.port)
         elif self.port is not None:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 from .env_file import read_env_file
 from .events import CannotStart
 from .options import RLIMITS, Limits
-from .values import argv_of
+from .values import argv_of, as_number
 
 if TYPE_CHECKING:
     from .spawner.launch import Request
@@ -131,10 +131,11 @@ class Surroundings:
 
     def _become(self, user: str) -> None:
         name, _, group = user.partition(":")
+        uid = as_number(name)
         try:
-            account = pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)
+            account = pwd.getpwuid(uid) if isinstance(uid, int) else pwd.getpwnam(name)
         except (KeyError, ValueError, OverflowError):
-            if not name.isdecimal() or int(name) >= 2**32 - 1:
+            if isinstance(uid, str) or uid >= 2**32 - 1:
                 raise CannotStart(f'cannot find the user "{name}". Create it, or correct `user`') from None
             account = None
         self.uid = account.pw_uid if account else int(name)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from ..tree.threads import in_thread
 from .events import Adopted, CannotStart
 from .notify import NotifySocket
 from .ports import Holder, find_holder, surely_free
@@ -149,7 +150,7 @@ def _port_of(run: Run) -> int:
 async def _holder_of(port: int, patience: float) -> Holder | None:
     deadline = trio.current_time() + patience
     while not surely_free(port):
-        holder = await trio.to_thread.run_sync(find_holder, port)
+        holder = await in_thread(find_holder, port)
         if holder is None or trio.current_time() >= deadline:
             return holder
         await trio.sleep(0.05)

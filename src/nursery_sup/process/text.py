@@ -7,7 +7,7 @@ import errno
 import os
 import stat
 
-_MOST_BYTES = 2 * 1024 * 1024
+MOST_BYTES = 2 * 1024 * 1024
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -25,8 +25,8 @@ def read_text(path: str) -> str:
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         if stat.S_ISFIFO(os.fstat(file.fileno()).st_mode):
             raise OSError(errno.EINVAL, "it is a pipe, which cannot be read at each start")
-        data = file.read(_MOST_BYTES + 1) or b""
-    if len(data) > _MOST_BYTES:
+        data = file.read(MOST_BYTES + 1) or b""
+    if len(data) > MOST_BYTES:
         raise OSError(errno.EFBIG, "it is larger than 2 MiB")
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
     text = data.decode(encoding, "replace") if encoding else data.decode("utf-8-sig", "surrogateescape")

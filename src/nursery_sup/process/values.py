@@ -17,6 +17,8 @@ from ..tree.errors import SpecError, suggestion
 BYTES: Final = {"unit": "bytes"}
 PATH: Final = {"unit": "path"}
 SHELL: Final = "/bin/sh"
+#: Linux passes no longer argument to a program, and a command line is one argument of the shell.
+LONGEST_WORD: Final = 131_071
 
 _T = TypeVar("_T")
 
@@ -59,6 +61,10 @@ def as_command(subject: str, option: str, value: Any) -> str | tuple[str, ...]:
         raise SpecError(f"{subject}: {option} is empty", hint=hint)
     if "\0" in "".join(value):
         raise SpecError(f"{subject}: {option} holds a NUL character", hint="Remove it.")
+    if max(map(len, [value] if isinstance(value, str) else value)) > LONGEST_WORD:
+        raise SpecError(
+            f"{subject}: {option} is over {LONGEST_WORD:,} characters", hint="Put it in a script."
+        )
     try:
         if isinstance(value, str) and not (needs_shell(value) and _has_more_than_quotes(value)):
             shlex.split(value)
@@ -101,6 +107,11 @@ def as_size(subject: str, option: str, value: Any) -> int:
     return value
 
 
+def as_number(text: str) -> int | str:
+    """The whole number that `text` spells, or else `text`. One too long for any use stays text."""
+    return int(text) if text.isdecimal() and len(text) <= 20 else text
+
+
 def signal_number(subject: str, option: str, value: Any) -> int:
     """The number of a signal given as "TERM", "sigterm", "15" or 15."""
     names = [name[3:] for name in signal.Signals.__members__]
@@ -108,7 +119,7 @@ def signal_number(subject: str, option: str, value: Any) -> int:
         name = value.upper().removeprefix("SIG")
         if name in names:
             return int(signal.Signals[f"SIG{name}"])
-        value = int(value) if value.isdecimal() else value
+        value = as_number(value)
     if isinstance(value, int) and not isinstance(value, bool) and 0 < value < signal.NSIG:
         return int(value)
     near = suggestion(str(value).upper().removeprefix("SIG"), [name.lower() for name in names])

@@ -58,14 +58,14 @@ def find_zone(name: str | None) -> tzinfo:
     if name is None:
         return _local_zone()
     try:
-        return zoneinfo.ZoneInfo(name)
+        return zoneinfo.ZoneInfo(name[:100])
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, TypeError, OSError):
         known = {each.lower(): each for each in sorted(zoneinfo.available_timezones())}
     if str(name).lower() in known:
         return zoneinfo.ZoneInfo(known[str(name).lower()])
     hint = suggestion(name, known.values())
     hint = hint if hint.startswith("Did") else 'Give one like "Europe/Paris".'
-    raise SpecError(f"schedule: timezone {name!r} is unknown", hint=hint)
+    raise SpecError(f"schedule: timezone {name!r:.100} is unknown", hint=hint)
 
 
 def _local_zone() -> tzinfo:

@@ -1,5 +1,6 @@
 """The errors that a tree raises."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -92,9 +93,13 @@ def suggestion(word: object, choices: Iterable[str]) -> str:
     """Return a sentence with the nearest choice, or with the first few if none is near."""
     import difflib
 
-    known = list(choices)
-    if near := difflib.get_close_matches(str(word).lower(), known[:1000], n=1):
-        return f'Did you mean "{near[0]}"?'
+    known = {choice.lower(): choice for choice in itertools.islice(choices, 1000)}
+    typed = str(word).strip()[:200].lower()
+    if typed.replace("-", "_") in known:
+        typed = typed.replace("-", "_")
+    if near := difflib.get_close_matches(typed, known, n=1, cutoff=0.65):
+        return f'Did you mean "{known[near[0]]}"?'
     if not known:
         return "There are none to choose from."
-    return f"Choose from: {', '.join(known[:10])}{', ...' if len(known) > 10 else '.'}"
+    names = sorted(known.values())
+    return f"Choose from: {', '.join(names[:50])}{', ...' if len(names) > 50 else '.'}"

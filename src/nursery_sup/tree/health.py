@@ -13,6 +13,7 @@ from .checks import check_async_function, check_count, check_seconds
 from .errors import SpecError
 from .policy import SECONDS
 from .sameness import comparable
+from .shortage import lacks_descriptors
 from .status import describe_error
 
 if TYPE_CHECKING:
@@ -88,6 +89,9 @@ async def watch_health(probe: Probe, context: RunContext) -> str:
     while True:
         await trio.sleep(probe.interval or 5)
         answer = await probe.ask(context)
+        if answer is not None and lacks_descriptors():
+            context.describe(health="unknown: the supervisor has too many open files to ask")
+            continue
         bad = 0 if answer is None else bad + 1
         context.describe(health=answer or "ok")
         if answer is not None and bad >= probe.failures:

@@ -263,17 +263,26 @@ class WorkerRun:
             await trio.sleep(seconds)
             if self._heard or self._wire is None or self._read(self._wire):
                 continue
-            if self._cpu_seconds() - before < max(seconds * _BUSY_SHARE, 0.015):
+            after = self._cpu_seconds()
+            if (
+                before is not None
+                and after is not None
+                and after - before < max(seconds * _BUSY_SHARE, 0.015)
+            ):
                 frozen = f"is frozen: for {seconds:g} s it has answered no heartbeat and used no CPU"
                 return self._escort.fail(self._wire.truncation() or frozen)
 
-    def _cpu_seconds(self) -> float:
-        with suppress(psutil.Error):
+    def _cpu_seconds(self) -> float | None:
+        """None if we cannot look, for want of descriptors."""
+        try:
             return sum(psutil.Process(self._escort.inner.process.pid).cpu_times()[:2])
-        return 0
+        except psutil.Error:
+            return 0
+        except OSError:
+            return None
 
     def _weigh(self, ceiling: int) -> None:
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             used = psutil.Process(self._escort.inner.process.pid).memory_info().rss
             if used > ceiling:
                 self._retire(f"it uses {used / 1e6:.1f} MB, over its ceiling of {ceiling / 1e6:g} MB")

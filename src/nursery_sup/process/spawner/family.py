@@ -8,6 +8,8 @@ from contextlib import suppress
 from . import procfs
 from .procfs import Entry
 
+_MOST_LISTS = 20
+
 
 class Family:
     """The processes of one run.
@@ -98,9 +100,18 @@ class Census:
 
     def _everyone(self) -> _Index:
         if self._far is None:
-            self._far = _Index()
-            for process in procfs.everyone():
-                self._far.add(process, procfs.marker_of(process.pid))
+            self._far, listed = _Index(), set[int]()
+            # One that has ended by the time it is read may have forked since the list was made.
+            for _ in range(_MOST_LISTS):
+                fresh, complete = set(procfs.pids()) - listed, True
+                listed |= fresh
+                for pid in fresh:
+                    marker = procfs.marker_of(pid)
+                    if process := procfs.entry(pid):
+                        self._far.add(process, marker)
+                    complete &= process is not None and not process.dead
+                if complete:
+                    break
         return self._far
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import resource
 import signal
@@ -43,7 +44,9 @@ def read(path: str) -> bytes:
     """The content of a small kernel file, or nothing if it cannot be read."""
     try:
         fd = os.open(path, os.O_RDONLY)
-    except OSError:
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            raise  # Nothing would be taken to mean that the process has gone.
         return b""
     try:
         data = b""
@@ -70,8 +73,12 @@ def entry(pid: int, born_by: int | None = None) -> Entry | None:
     return None if found and born_by is not None and found.born > born_by else found
 
 
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
 def everyone() -> list[Entry]:
-    return [found for name in os.listdir("/proc") if name.isdigit() and (found := entry(int(name)))]
+    return [found for pid in pids() if (found := entry(pid))]
 
 
 def children(pid: int, first_thread_only: bool = False) -> list[int]:
