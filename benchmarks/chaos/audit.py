@@ -9,8 +9,8 @@ from world import PATIENCE
 
 from nursery_sup.control import ControlError
 
-#: The second is from a module that is loaded for a first start.
-EXPECTED = ("RuntimeError: crashed on request", "OSError: [Errno 24] Too many open files: '/")
+#: A module that is loaded for a first start needs a descriptor. A child that runs must not pay for one.
+EXPECTED = re.compile(r"RuntimeError: crashed on request|OSError: \[Errno 24\].*before it was ready")
 
 
 def audit(run):
@@ -25,9 +25,10 @@ def audit(run):
     log = (run.world.state / "daemon.log").read_text(errors="replace")
     if not census.look_at(run.world.daemon):
         run.find("stuck", f"the daemon has died:\n{log[-3000:]}")
-    for error in sorted(set(re.findall(r"crashed with (\w+: .{,200})", log))):
-        # A full disk may have cut the line short.
-        if "/proc" in error or not any(error.startswith(each) or each.startswith(error) for each in EXPECTED):
+    # A full disk cuts the line that comes before the note of it.
+    whole = re.sub(r"(?m)^.*\n+nursery-sup: some messages could not be written", "", log)
+    for error in set(re.findall(r"\| \S+ crashed with (.*)\n", whole)):
+        if not EXPECTED.match(error):
             run.find("unexplained", f"a child crashed with {error}")
     if (doubled := run.world.folder / "locks" / "doubled").exists():
         run.find("doubled", " ".join(doubled.read_text().split()))

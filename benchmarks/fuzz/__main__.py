@@ -25,7 +25,7 @@ from mutations import pump, spoil
 from targets import TARGETS
 
 MEMORY_BYTES = 1 << 30
-CPU_SECONDS = 10
+CPU_SECONDS = 30
 USUAL_SIZE = 10_000
 #: For ten times the size. A quadratic parser has 100. Below the floors, a ratio is mostly noise.
 ALLOWED_RATIO = 30

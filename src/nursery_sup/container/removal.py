@@ -51,15 +51,18 @@ class Claim:
                 )
         removal = [*self._engine, "rm", "--force", "--volumes", self.name]
         # Not through the spawner, which kills all that it started when the supervisor dies.
-        with trio.CancelScope(shield=True):
-            self._guard = await trio.lowlevel.open_process(
-                ["/bin/sh", "-c", _GUARD, "nursery-sup-guard", *removal],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd=self._folder,
-                start_new_session=True,
-            )
+        try:
+            with trio.CancelScope(shield=True):
+                self._guard = await trio.lowlevel.open_process(
+                    ["/bin/sh", "-c", _GUARD, "nursery-sup-guard", *removal],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    cwd=self._folder,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise CannotStart(f"cannot be given its guard: {error.strerror}") from None
         _live.add(self.name)
 
     async def release(self, seconds: float) -> str | None:
