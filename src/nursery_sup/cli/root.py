@@ -118,7 +118,7 @@ class _Root(click.Group):
 @click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="nursery-sup")
 @finds_a_tree
-def _root() -> None:
+def root() -> None:
     """Run and steer supervision trees of processes and tasks.
 
     A command finds its tree by the nursery.yaml of this folder, or of one above it.
@@ -130,4 +130,4 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    _root(prog_name="nursery-sup")
+    root(prog_name="nursery-sup")
