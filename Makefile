@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint generated
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# What is made from the source. A test fails when either is out of date.
+generated: | $(BIN)/python
+	$(BIN)/python docs/man.py > docs/nursery-sup.1
+	$(BIN)/python tests/surface.py > tests/surface.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

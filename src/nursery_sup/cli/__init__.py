@@ -1,5 +1,1 @@
 """The `nursery-sup` command. Each command's module is imported only when it is the one that runs."""
-
-from .root import main
-
-__all__ = ["main"]
