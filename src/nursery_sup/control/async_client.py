@@ -60,8 +60,8 @@ class AsyncClient:
     async def start(self, path: str) -> ChildStatus:
         return ChildStatus.from_dict(await self.call("start", path=path))
 
-    async def stop(self, path: str) -> None:
-        await self.call("stop", path=path)
+    async def stop(self, path: str) -> ChildStatus:
+        return ChildStatus.from_dict(await self.call("stop", path=path))
 
     async def restart(self, path: str) -> ChildStatus:
         return ChildStatus.from_dict(await self.call("restart", path=path))

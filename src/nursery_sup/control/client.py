@@ -112,8 +112,8 @@ class Client:
     def start(self, path: str) -> ChildStatus:
         return ChildStatus.from_dict(self.call("start", path=path))
 
-    def stop(self, path: str) -> None:
-        self.call("stop", path=path)
+    def stop(self, path: str) -> ChildStatus:
+        return ChildStatus.from_dict(self.call("stop", path=path))
 
     def restart(self, path: str) -> ChildStatus:
         return ChildStatus.from_dict(self.call("restart", path=path))

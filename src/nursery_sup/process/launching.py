@@ -139,8 +139,5 @@ class _Answer:
 
 def _no_descriptors(error: OSError) -> str:
     if error.errno == errno.EMFILE:
-        return (
-            "cannot be given its pipes: the supervisor has too many open files. Raise its limit with "
-            "`ulimit -n`, or call nursery_sup.process.descriptors.raise_limit()"
-        )
+        return "cannot be given its pipes: the supervisor has too many open files. Raise its `ulimit -n`"
     return f"cannot be given its input and output: {error}"
