@@ -96,7 +96,7 @@ def test_a_piped_task_is_limited_in_size(project):
 
 
 def test_a_missing_extra_gives_the_install_command(project):
-    code = "import sys; sys.modules['mcp'] = None; from nursery_sup.cli import main; main()"
+    code = "import sys; sys.modules['mcp'] = None; from nursery_sup.cli.root import main; main()"
     run = subprocess.run([sys.executable, "-c", code, "agent", "Hi."], env=project.env, capture_output=True)
     assert (run.returncode, b"pip install 'nursery-sup[agent]'" in run.stderr) == (1, True)
 

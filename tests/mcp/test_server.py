@@ -98,7 +98,7 @@ def test_a_wrong_command_line_is_explained(project):
     assert 'Did you mean "files"' in project.run("mcp", "--tools", "git,file", code=2)
     assert "--port" in project.run("mcp", "--host", "127.0.0.1", code=2)
     assert "NURSERY_SUP_MCP_TOKEN" in project.run("mcp", "--port", 0, code=1)
-    without = "import sys; sys.modules['mcp'] = None; from nursery_sup.cli import main; main()"
+    without = "import sys; sys.modules['mcp'] = None; from nursery_sup.cli.root import main; main()"
     ended = subprocess.run([sys.executable, "-Pc", without, "mcp"], capture_output=True, text=True)
     assert "pip install 'nursery-sup[mcp]'" in ended.stderr
 
