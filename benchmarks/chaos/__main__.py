@@ -22,6 +22,8 @@ from world import World
 FINDINGS = ("orphan", "zombie", "doubled", "stuck", "lost", "unexplained", "growth")
 #: From the third quarter of the run to the last, in one life of the daemon.
 ALLOWED_GROWTH = {"memory, MB": 3, "descriptors": 8, "threads": 8}
+#: In a shorter run the daemon's bounded buffers are still filling, so its memory is not judged.
+WARM_FAULTS = 100_000
 
 
 def main():
@@ -86,7 +88,7 @@ def report(options, run, weights, seconds):
         halves = series[: len(series) // 2], series[len(series) // 2 :]
         before, after = (sorted(half or series)[len(half) // 2] for half in halves)
         print(f"The daemon's {name}: {before:.3g} in the third quarter, {after:.3g} in the last")
-        if after > before + allowed:
+        if after > before + allowed and (options.faults >= WARM_FAULTS or "memory" not in name):
             run.find("growth", name)
     if options.errors:
         for text, count in sorted(sum((each.errors for each in run.callers), collections.Counter()).items()):

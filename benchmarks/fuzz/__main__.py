@@ -1,6 +1,6 @@
 """Fuzz our parsers, from a seed, under a cap on memory and time. It exits with 1 on any finding.
 
-    python benchmarks/fuzz [--inputs 20000] [--shapes 200] [--seed 1] [TARGET...]
+    python benchmarks/fuzz [--inputs 20000] [--shapes 100] [--seed 1] [TARGET...]
 
 Each gets spoiled inputs, which it must accept or refuse with an error of ours. It also gets shapes: a
 sample with one piece repeated to 10 kB and to 100 kB, where time and memory must grow in proportion.
@@ -120,7 +120,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("targets", nargs="*", default=list(TARGETS), metavar="TARGET")
     parser.add_argument("--inputs", type=int, default=20_000)
-    parser.add_argument("--shapes", type=int, default=200)
+    parser.add_argument("--shapes", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))

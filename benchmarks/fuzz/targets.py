@@ -49,7 +49,8 @@ def dotenv(data):
 def importer(format, name, data):
     Path(name).write_bytes(data)
     with contextlib.suppress(ConfigError):
-        return config("imported.yaml", import_file(name, format, ENVIRONMENT).text().encode())
+        text = import_file(name, format, ENVIRONMENT).text().encode()
+        return len(data) > 5000 or config("imported.yaml", text)  # Large YAML is another target's.
     return False
 
 

@@ -199,4 +199,4 @@ def test_several_hosts_are_shown_together_and_the_unreachable_are_marked(project
 def test_an_idle_daemon_stops_waking(project):
     project.up()
     daemon, counts = psutil.Process(project.daemon), []
-    eventually(lambda: counts.append(daemon.num_ctx_switches()) or counts[-50:] == [counts[-1]] * 50)
+    assert eventually(lambda: counts.append(daemon.num_ctx_switches()) or counts[-50:] == [counts[-1]] * 50)

@@ -5,11 +5,12 @@ import os
 import signal
 import sqlite3
 
+import psutil
 import pytest
 from daemon.project import SLEEPERS, eventually, is_alive
 
 from nursery_sup import StorageError
-from nursery_sup.history.store import Store
+from nursery_sup.history.store import STATE, Store
 
 
 def test_start_needs_no_file_and_is_remembered_after_sigkill_until_removed(project):
@@ -131,3 +132,22 @@ def test_a_temporary_child_can_be_added_again_once_it_is_over(project):
         project.run("start", "once", "--restart", "temporary", "--", "echo ran >> runs")
         eventually(lambda: not project.children())
     assert project.read("runs") == "ran\nran\n"
+
+
+def test_the_stored_state_of_every_released_version_opens_whole(project, repository):
+    project.up()
+    for dump in sorted((repository / "tests/daemon").glob("state-*.sql")):
+        project.run("down")
+        (project.state / "state.sqlite").unlink(missing_ok=True)
+        with contextlib.closing(sqlite3.connect(project.state / "state.sqlite")) as database:
+            database.executescript(dump.read_text())
+        project.run("up")
+        children = project.children()
+        assert list(children) == ["a", "b", "extra", "report"]
+        assert children["extra"]["restart"] == "transient"
+        assert psutil.Process(children["extra"]["pid"]).environ()["GREETING"] == "héllo"
+        policies = {each["name"]: each for each in project.data("policy", "list")}
+        assert policies["careful"]["options"]["max_retries"] == 10
+        assert policies["conservative"]["applied_to"] == ["a"]
+        assert [each["enabled"] for each in project.data("schedule", "list")] == [False]
+    assert dump.stem == f"state-{len(STATE.steps)}"

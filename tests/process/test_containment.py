@@ -25,7 +25,7 @@ from process.stage import (
     until,
 )
 
-from nursery_sup import ProcessSpec, RestartLimit, StartFailed, SupervisorSpec, open_tree_in_thread
+from nursery_sup import LogProbe, ProcessSpec, RestartLimit, StartFailed, SupervisorSpec, open_tree_in_thread
 
 SUPERVISOR = """
     import json, os, sys, trio
@@ -224,8 +224,9 @@ def test_sigkill_of_the_supervisor_after_the_spawners_leaves_nothing(layers):
         first = spawner_of(supervisor.pid)
         first.kill()
         block_until(lambda: any(each != first for each in psutil.Process(supervisor.pid).children()))
+        assert alive(members) == members
         supervisor.kill()
-        block_until(lambda: not alive(members))
+        assert block_until(lambda: not alive(members))
 
 
 async def test_the_next_tree_clears_a_cgroup_whose_supervisor_and_spawner_were_both_killed():
@@ -240,7 +241,7 @@ async def test_the_next_tree_clears_a_cgroup_whose_supervisor_and_spawner_were_b
         spawner.kill()
     async with tree_of(ProcessSpec("a", ["sleep", "600"])):
         await until(lambda: not alive(members))
-    await until(lambda: not any(Path("/sys/fs/cgroup").glob(f"**/{name}")))
+    assert await until(lambda: not any(Path("/sys/fs/cgroup").glob(f"**/{name}")))
 
 
 async def test_a_tree_inside_a_child_goes_with_that_child():
@@ -300,3 +301,27 @@ async def test_a_spawner_that_cannot_run_fails_the_start_and_the_next_start_trie
             with pytest.raises(StartFailed, match="the spawner does not run"):
                 await tree.add(ProcessSpec("a", ["cat"]))
         assert (await tree.add(ProcessSpec("a", ["cat"]))).state == "running"
+
+
+HOPPER = """
+import fcntl, os, signal, sys
+fcntl.flock(os.open("lock", os.O_RDWR | os.O_CREAT), fcntl.LOCK_EX)
+print("locked")
+sys.stdin.readline()
+for _ in range(100):
+    if os.fork():
+        os._exit(0)
+signal.pause()
+"""
+
+
+async def test_a_descendant_that_keeps_changing_its_pid_is_not_missed_after_the_spawner_has_died(tmp_path):
+    spec = ProcessSpec("a", python(HOPPER), cwd=tmp_path, ready=LogProbe("locked"), restart="never")
+    async with tree_of(spec) as tree:
+        for _ in range(5):
+            await tree.start("a")
+            spawner_of().kill()
+            await tree.send_input("a", "\n")
+            await tree.wait_stopped("a")
+            with open(tmp_path / "lock") as lock:
+                assert fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB) is None

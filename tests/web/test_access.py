@@ -140,7 +140,7 @@ def test_streams_are_limited_and_their_places_come_back():
             with site.http.stream("GET", "/api/open_events") as response:
                 return response.status_code == 200
 
-        eventually(admitted)
+        assert eventually(admitted)
 
 
 def test_silent_connections_give_way_to_a_real_one():

@@ -142,6 +142,7 @@ def test_when_a_client_leaves_its_change_is_finished_and_its_question_is_dropped
         eventually(lambda: "dropped" in steps)
         site.tree.stop("task")
         eventually(lambda: "finished" in steps)
+    assert steps == ["altering", "pondering", "dropped", "finished"]
 
 
 def test_readiness_follows_the_children_and_liveness_does_not():
