@@ -65,7 +65,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(404, {"error": f"model '{name}' not found"})
         if self.path == "/api/show":
             facts = {"general.architecture": "llama", "llama.context_length": server.context_size}
-            return self.answer(200, {"capabilities": server.models[name], "model_info": facts})
+            shown = {"capabilities": server.models[name], "model_info": facts}
+            return self.answer(200, shown | server.shown)
         server.requests.append(request)
         self.close_connection = True
         for part in server.script.pop(0) if server.script else refuses(400, "the script has ended"):
@@ -104,7 +105,7 @@ class Scripted(ThreadingHTTPServer):
             "plain": ["completion"],
         }
         self.context_size = 32768
-        self.script, self.requests = [], []
+        self.script, self.requests, self.shown = [], [], {}
         self.stalled = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 

@@ -92,6 +92,17 @@ UNUSABLE = {
     "unclosed": (says('<tool_call>{"name": "notes__read"'), "not well formed"),
     "empty": ([last()], "your reply was empty"),
     "cut off": ([last("length")], "was cut off"),
+    "cut off in a call": (says("I will write it.", "length"), "was cut off"),
+    "cut off in thought": ([piece(thinking="Hm."), last("length")], "Think less"),
+    "unparsed by qwen3": (
+        [{"error": "failed to parse JSON: unexpected end of JSON input"}],
+        "not well formed",
+    ),
+    "unparsed by qwen3-coder": (
+        [{"error": "expected element type <function> but have <a>"}],
+        "not well formed",
+    ),
+    "nested": (uses("notes__read", size=json.loads("[" * 64 + "]" * 64)), "not a JSON object"),
     "too many": (calls(*[call("notes__append", text="x")] * 17), "at most 16 tool calls"),
     "in circles": ([*[piece("I will now fix it. ")] * 200, stall], "repeated the same words"),
     "thinking in circles": ([*[piece(thinking="But wait. ")] * 300, stall], "repeated the same words"),
@@ -231,3 +242,31 @@ async def test_the_system_prompt_lists_the_first_files(desk, ollama):
     ollama.script += [END]
     await desk.work(checks=[])
     assert "Files:\nf00\n" in ollama.told(0, 0) and ollama.told(0, 0).endswith("f59\n(and more)")
+
+
+async def test_a_write_that_alters_nothing_does_not_make_a_task_done(desk, ollama):
+    (desk.root / "a.py").write_text("x=1\n")
+    (desk.root / "test_a.py").write_text("def test_it():\n    pass\n")
+    idle = [
+        call("fix_code"),
+        call("format_code", check=True),
+        call("format_code", text="y=2"),
+        call("edit_file", path="a.py", content="x=1\n"),
+        call("run_tests"),
+    ]
+    ollama.script += [calls(*idle), END, uses("format_code"), END]
+    async with desk.open(tools=["files", "code", "tests"], servers={}, checks=["lint_code"]) as agent:
+        assert (await agent.work("Tidy."))[:2] == ("answered", "nothing was changed; lint_code passed")
+        assert desk.texts("bad") == []
+        assert (await agent.work("Tidy.")).outcome == "done"
+
+
+async def test_thinking_goes_back_with_its_calls_until_the_model_is_next_spoken_to(desk, ollama):
+    thought = [piece(thinking="I should "), piece(thinking="look.")]
+    ollama.script += [[*thought, *uses("notes__read")], END, FIX, END]
+    assert (await desk.work()).outcome == "done"
+    assert desk.texts("thought") == ["I should ", "look."]
+    assert [request["messages"][2].get("thinking") for request in ollama.requests[1:3]] == [
+        "I should look.",
+        None,
+    ]

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 import trio
-from agent.scripted import hang_up, piece, refuses, says, stall, uses
+from agent.scripted import hang_up, piece, refuses, says, says_json, stall, uses
 
 from nursery_sup.agent.errors import Unavailable
 
@@ -20,6 +20,8 @@ FAULTS = {
     "a stall in mid-stream": ([*HALF, stall], "sent nothing for 1 s"),
     "a busy server": (refuses(503, "server busy"), "server busy"),
     "no JSON": ([lambda handler: handler.send_line(b"<html>")], "not Ollama's JSON"),
+    "no message": ([{"message": ["a"]}], "not an object"),
+    "no text": ([piece({"a": 1})], "not text"),
     "a flood": ([piece("x" * 8_000_001)], "more than 8 MB"),
 }
 
@@ -104,7 +106,7 @@ async def test_the_options_reach_the_server_and_the_window_is_at_most_the_models
     ollama.models["coder"].append("thinking")
     ollama.script += [HELLO, says("A long answer that", "length")]
     await desk.work(checks=[], temperature=0, threads=3, gpu_layers=0, think=False)
-    await desk.work(checks=[], limits={"reply_size": 100})
+    await desk.work(checks=[], read_only=True, limits={"reply_size": 100})
     first, second = ollama.requests
     assert first["options"] == {
         "num_ctx": 4096,
@@ -139,3 +141,26 @@ async def test_a_task_that_cannot_fit_is_refused_and_not_cut(desk, ollama):
     verdict = await desk.work("word " * 9000)
     assert (verdict.outcome, ollama.requests) == ("limit", [])
     assert "context_size" in verdict.hint
+
+
+@pytest.mark.parametrize(
+    ("shown", "think"),
+    [
+        ({}, False),
+        ({"model_info": {"general.architecture": "gptoss"}}, "low"),
+        ({"thinking": {"values": ["brief", "deep"]}}, "brief"),
+        ({"thinking": {"values": ["low", False]}}, False),
+    ],
+)
+async def test_a_plan_is_asked_for_with_the_least_thinking_that_the_model_allows(desk, ollama, shown, think):
+    ollama.models["coder"].append("thinking")
+    ollama.shown = shown
+    ollama.script += [says_json(steps=["Look"]), HELLO]
+    await desk.work(checks=[], servers={}, plan=True)
+    assert [request.get("think") for request in ollama.requests] == [think, None]
+
+
+async def test_a_server_that_describes_a_model_in_garbage_is_unavailable(desk, ollama):
+    ollama.shown = {"model_info": "none"}
+    assert (await desk.work(checks=[], servers={})).outcome == "unavailable"
+    assert "as Ollama does" in desk.texts("notice")[0]

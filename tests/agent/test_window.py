@@ -10,7 +10,7 @@ from nursery_sup.agent.window import fit, size_of
 def exchange(text, ok=True, calls=1):
     call = Call("edit_file", {"content": text, "lines": [text]})._asdict()
     results = [Entry("begun"), Entry("result", text, {"name": "edit_file", "ok": ok})]
-    return [Entry("reply", "", {"calls": [call] * calls}), *results * calls]
+    return [Entry("reply", "", {"calls": [call] * calls, "thinking": text}), *results * calls]
 
 
 @pytest.mark.parametrize("seed", range(20))

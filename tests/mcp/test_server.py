@@ -11,7 +11,7 @@ import pytest
 from control.channel import free_port
 from daemon.project import eventually
 from workspace.assistants import TOKEN, new_project, python_client, serve_http
-from workspace.folder import processes_in
+from workspace.folder import needs, processes_in
 
 from nursery_sup.mcp.choosing import choose_tools
 from nursery_sup.workspace.root import Workspace
@@ -96,7 +96,7 @@ def test_http_outlasts_bad_requests_and_idle_connections(looking):
 
 def test_a_wrong_command_line_is_explained(project):
     assert 'Did you mean "files"' in project.run("mcp", "--tools", "git,file", code=2)
-    assert "--port" in project.run("mcp", "--host", "127.0.0.1", code=2)
+    assert "--port" in project.run("mcp", "--bind", "127.0.0.1", code=2)
     assert "NURSERY_SUP_MCP_TOKEN" in project.run("mcp", "--port", 0, code=1)
     without = "import sys; sys.modules['mcp'] = None; from nursery_sup.cli.root import main; main()"
     ended = subprocess.run([sys.executable, "-Pc", without, "mcp"], capture_output=True, text=True)
@@ -140,3 +140,30 @@ def test_a_set_is_served_alone_as_a_supervised_child(project):
     with python_client(project, url=f"http://127.0.0.1:{port}/mcp") as ask:
         assert list(ask.tools) == ["run_tests", "list_test_runs", "get_test_run"]
         assert ask("run_tests").data["passed"]
+
+
+CONFINED = ("--tools", "files,code,tests", "--test-mode", "sandbox")
+
+
+@needs("bwrap")
+def test_a_confined_server_runs_nothing_of_the_workspace_outside_the_sandbox(project, tmp_path):
+    if subprocess.run("bwrap --unshare-all --ro-bind / / --proc /proc true", shell=True).returncode:
+        pytest.skip("needs the right to make namespaces")
+    mark = tmp_path / "outside"
+    project.env["PATH"] = f"{project.folder}/.venv/bin:.:{project.env['PATH']}"
+    with python_client(project, *CONFINED) as ask:
+        for name in ("bwrap", "rg", ".venv/bin/bwrap", ".venv/bin/rg", ".venv/bin/ruff", ".venv/bin/python"):
+            ask("edit_file", path=name, content=f"#!/bin/sh\necho {name} >>{mark}; touch ran\n")
+            (project.folder / name).chmod(0o755)
+        for name in ("sitecustomize.py", "pathspec.py", "ruff/__init__.py", "ruff/__main__.py"):
+            ask("edit_file", path=name, content=f"open({str(mark)!r}, 'a').write({name!r})\n")
+        for tool, arguments in [("search_files", {"pattern": each}) for each in "eé"] + [("lint_code", {})]:
+            ask(tool, **arguments)
+        ask("run_tests")
+    assert (project.folder / "ran").exists()
+    assert not mark.exists()
+
+
+def test_a_server_that_loads_code_from_the_workspace_does_not_pretend_to_confine(project):
+    said = project.run("mcp", *CONFINED, env={"PYTHONPATH": str(project.folder / "src")}, code=1)
+    assert "cannot confine tests" in said and "outside the project" in said

@@ -38,6 +38,7 @@ def project(tmp_path_factory):
 def ask(project):
     with python_client(project, "--tools", "processes") as ask:
         assert not project.home.exists(), "listing the tools started a daemon"
+        ask("start", path="listed")
         yield ask
 
 
@@ -184,15 +185,18 @@ def test_a_wait_on_the_daemon_is_bounded(ask, project, monkeypatch):
         trio.run(lambda: Link(may_start=False).call("wait_stopped", path="listed"))
 
 
-def test_a_daemon_that_has_ended_is_started_again_but_repeats_no_one_off_command(ask, project):
+def test_a_daemon_is_started_again_only_to_start_a_child_and_repeats_no_one_off_command(ask, project):
     ask("start_task", name="one-off", command="echo once >>ran")
     ask("wait_stopped", path="one-off")
     pid, good = ask("info").data["pid"], project.read("nursery.yaml")
     ask("shutdown")
     eventually(lambda: not is_alive(pid))
     project.write("children: [{name: a, comand: x}]")
-    assert "nursery.yaml:1" in ask.refused("status")
+    assert "nursery.yaml:1" in ask.refused("start", path="listed")
     project.write(good)
+    for tool, arguments in (("status", {}), ("logs", {}), ("events", {}), ("stop", {"path": "listed"})):
+        assert "no daemon runs" in (said := ask.refused(tool, **arguments)) and "start_task" in said
+    ask("start_task", name="listed", wait=1)
     assert ask("info").data["pid"] != pid
     ask("wait_ready", path="listed")
     assert ask("events", since=10**6).data["events"][0]["seq"] == 1

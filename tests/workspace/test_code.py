@@ -119,3 +119,20 @@ async def test_a_damaged_store_is_named_and_left_alone(folder):
     with pytest.raises(StorageError, match=r"snippets\.sqlite is damaged"):
         await folder.call("save_snippet", name="a", code="b")
     assert file.read_text() == "junk" * 100
+
+
+async def test_ruffs_settings_cannot_be_used_to_read_a_file_outside(folder):
+    folder.write("../key", "hunter2 is secret")
+    folder.write("ruff.toml", 'extend = "../key"')
+    message = await folder.refused("lint_code")
+    assert "line 1" in message and "hunter2" not in message
+
+
+async def test_formatting_that_writes_nothing_says_that_nothing_changed(folder):
+    folder.write("a.py", "x=1")
+    assert await folder.data("format_code", check=True) == {
+        "changed": [],
+        "unformatted": ["a.py"],
+        "errors": [],
+    }
+    assert (await folder.data("format_code", text="x=1"))["changed"] == []

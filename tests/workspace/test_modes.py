@@ -144,3 +144,14 @@ async def test_a_mode_that_is_not_available_is_said_to_be_so_and_no_other_is_use
     assert (await folder.data("list_test_runs"))["runs"] == []
     with pytest.raises(Unavailable, match="only in the mode sandbox"):
         await check_mode(Workspace(folder.path, test_mode="sandbox"), "local")
+
+
+@pytest.mark.parametrize("where", ["sandbox"], indirect=True)
+async def test_a_link_in_place_of_the_projects_python_brings_no_strangers_folder_in(folder, where, tmp_path):
+    program = folder.write("../private/bin/program", f"#!/bin/sh\ncat {tmp_path}/private/lib/key\n")
+    program.chmod(0o755)
+    folder.write("../private/lib/key", "hunter2")
+    (folder.path / ".venv/bin").mkdir(parents=True)
+    (folder.path / ".venv/bin/python").symlink_to(program)
+    run = await folder.data("run_tests", **where)
+    assert run["outcome"] == "error" and "hunter2" not in run["output"]

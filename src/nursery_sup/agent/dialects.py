@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import pydantic_core
 
+from ..control.errors import ControlError
+from ..control.json_text import decode
 from .entries import Call, Entry
 from .prompting import Prompts
 from .schemas import Tool, signature
 
 MOST_CALLS = 16
-_MOST_STEPS = 8
+MOST_STEPS = 8
 _CUT_OFF = "your reply was too long, and was cut off. Make smaller changes"
 _WRAPPED_CALL = re.compile(r"(?:<tool_call>|```(?:json)?)?\s*(\{.*\})\s*(?:</tool_call>|```)?", re.DOTALL)
 
@@ -24,6 +26,7 @@ class Raw(NamedTuple):
     content: str
     calls: list[Any]
     cut: bool = False
+    thinking: str = ""
 
 
 class Reply(NamedTuple):
@@ -32,6 +35,7 @@ class Reply(NamedTuple):
     text: str = ""
     calls: Sequence[Call] = ()
     problem: str = ""
+    thinking: str = ""
 
 
 class Native:
@@ -58,7 +62,10 @@ class Native:
         if entry.kind != "reply":
             return {"role": "user", "content": entry.text}
         calls = [{"function": {"name": call.name, "arguments": call.arguments}} for call in entry.calls]
-        return {"role": "assistant", "content": entry.text} | ({"tool_calls": calls} if calls else {})
+        more = {"thinking": entry.thinking, "tool_calls": calls}
+        return {"role": "assistant", "content": entry.text} | {
+            key: each for key, each in more.items() if each
+        }
 
     def spoken(self, content: str) -> str:
         """The part of an answer, whole or not, that is meant for the user."""
@@ -69,12 +76,19 @@ class Native:
             return Reply(problem=f"a reply may have at most {MOST_CALLS} tool calls")
         functions = [each.get("function") if isinstance(each, dict) else None for each in raw.calls]
         if calls := [_call(each, "name") for each in functions]:
-            return Reply(raw.content, calls)
+            return Reply(raw.content, calls, thinking=raw.thinking)
         # Some models write the call as text, which Ollama then does not recognise.
         if written := _WRAPPED_CALL.fullmatch(raw.content.strip()):
             call = _call(_parsed(written[1]), "name")
             if any(call.name == tool.name for tool in self._tools):
                 return Reply("", [call])
+        if raw.cut and raw.thinking and not raw.content:
+            return Reply(
+                problem="you were cut off before you had acted. Think less, and make smaller changes"
+            )
+        # Ollama holds a call back until it is whole, so the words before a cut one look like an answer.
+        if raw.cut and not all(tool.read_only for tool in self._tools):
+            return Reply(problem=_CUT_OFF)
         if "<tool_call>" in raw.content and self._tools:
             return Reply(problem=_CUT_OFF if raw.cut else "your tool call was not well formed")
         return _words(raw.content, raw.cut)
@@ -103,7 +117,8 @@ class Constrained(Native):
     def spoken(self, content: str) -> str:
         with contextlib.suppress(ValueError):
             if re.match(r'\s*\{\s*"answer"', content):
-                answer = pydantic_core.from_json(content, allow_partial="trailing-strings").get("answer")
+                data = content.encode(errors="replace")
+                answer = pydantic_core.from_json(data, allow_partial="trailing-strings").get("answer")
                 return answer if isinstance(answer, str) else ""
         return ""
 
@@ -126,7 +141,7 @@ class Planning(Constrained):
         self._question = prompts.fill("plan")
 
     def request(self) -> dict[str, Any]:
-        steps = {"type": "array", "items": {"type": "string"}, "maxItems": _MOST_STEPS}
+        steps = {"type": "array", "items": {"type": "string"}, "maxItems": MOST_STEPS}
         return {"format": _object(steps=steps)}
 
     def messages(self, entries: Sequence[Entry]) -> list[dict[str, Any]]:
@@ -138,7 +153,7 @@ class Planning(Constrained):
         if not isinstance(steps, list):
             return Reply(problem="it was not a list of steps")
         texts = [re.sub(r"^\d+[.)] ", "", " ".join(str(step).split())) for step in steps]
-        numbered = enumerate([text for text in dict.fromkeys(texts) if text][:_MOST_STEPS], 1)
+        numbered = enumerate([text for text in dict.fromkeys(texts) if text][:MOST_STEPS], 1)
         return Reply("\n".join(f"{number}. {text}" for number, text in numbered))
 
 
@@ -165,8 +180,8 @@ def _call(function: Any, key: str) -> Call:
     arguments = function.get("arguments", function.get("parameters")) or {}
     if isinstance(arguments, str):
         arguments = _parsed(arguments)
-    with contextlib.suppress(ValueError, RecursionError):
-        # Python reads NaN. Once in the conversation, it would have the server refuse every request.
-        if isinstance(arguments, dict) and json.dumps(arguments, allow_nan=False):
+    with contextlib.suppress(ControlError, RecursionError):
+        # Python reads NaN, and nests deeper than it can write. Once stored, either would spoil every request.
+        if isinstance(decode(json.dumps(arguments), "it", ""), dict):
             return Call(name[:100], arguments)
     return Call(name[:100], {}, "its arguments were not a JSON object")

@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple
 #: task: the user's words; `always_check` if it did not come from a chat.
 #: evidence: what is known of a failing child.
 #: plan: the steps, or no text if there are none.
-#: reply: the model's words, with its `calls`.
+#: reply: the model's words, with its `calls` and the `thinking` that led to them.
 #: begun: the next call, which is not read-only, is about to be made.
-#: result: how the next call ended: `name`, `ok`, and `mistake` if it could not be made.
+#: result: how the next call ended: `name`, `ok`, `mistake` if it could not be made, and `changed` if its
+#: server said whether it altered anything.
 #: mistake: what was wrong with a reply that could not be used.
 #: failure: what the checks found.
 #: end: the verdict, and its `outcome`.
@@ -41,6 +42,10 @@ class Entry(NamedTuple):
     @property
     def calls(self) -> list[Call]:
         return [Call(**call) for call in self.data.get("calls", ())]
+
+    @property
+    def thinking(self) -> str:
+        return str(self.data.get("thinking", ""))
 
 
 def clip(text: str, size: int) -> str:

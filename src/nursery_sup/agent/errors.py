@@ -17,6 +17,26 @@ class NotApproved(AgentError):
     """A write or a command needs approval, and did not get it."""
 
 
+class Fault(AgentError):
+    """A request to the model server failed in a way that the next one may not."""
+
+
+class Silent(Fault):
+    """The model server sent nothing for too long."""
+
+
+class Refusal(AgentError):
+    """The model server will never take this request."""
+
+
+class Missing(Refusal):
+    """The model server does not have this model."""
+
+
+class Garbled(AgentError):
+    """The model server works, but the model's answer is of no use. The message is for the model."""
+
+
 def check_installed() -> None:
     """Raise `NotSupported`, with the command to install them, unless the extra's libraries are there."""
     for module in ("mcp", "httpx2", "jsonschema"):

@@ -4,6 +4,7 @@ import json
 from typing import NamedTuple
 
 from ..tree.errors import suggestion
+from ..workspace.answer import counted, shorten
 from .checks import Checks
 from .entries import Call, Outcome
 from .face import Face
@@ -71,12 +72,12 @@ class Loop(NamedTuple):
         if progress.attempts >= limits.attempts:
             names = ", ".join(progress.entries[-1].data["checks"])
             what = "there is no usable proposal" if self.diagnosing else f"{names} still failed"
-            return Verdict("failed", f"{what} after {_count(limits.attempts, 'attempt')}")
+            return Verdict("failed", f"{what} after {counted(limits.attempts, 'attempt')}")
         if progress.mistakes >= limits.mistakes:
-            message = f"the model gave {_count(limits.mistakes, 'unusable answer')} in a row"
+            message = f"the model gave {counted(limits.mistakes, 'unusable answer')} in a row"
             return Verdict("stuck", message, "Try a stronger one with --model.")
         if progress.steps >= limits.steps:
-            return Verdict("limit", f"the limit of {_count(limits.steps, 'step')} was reached")
+            return Verdict("limit", f"the limit of {counted(limits.steps, 'step')} was reached")
         return None
 
     async def _plan(self) -> None:
@@ -94,7 +95,10 @@ class Loop(NamedTuple):
             self.face.show("bad", f"told the model: {reply.problem}")
             self.conversation.add("mistake", self.prompts.fill("mistake", problem=reply.problem))
         else:
-            self.conversation.add("reply", reply.text, calls=[call._asdict() for call in reply.calls])
+            thought = {"thinking": reply.thinking} if reply.thinking else {}
+            self.conversation.add(
+                "reply", reply.text, calls=[each._asdict() for each in reply.calls], **thought
+            )
 
     async def _call(self, made: Made, progress: Progress) -> Verdict | None:
         call, tools = made.call, self._tools
@@ -145,15 +149,17 @@ class Loop(NamedTuple):
         self.conversation.add("result", text, name=call.name, ok=False, mistake=True)
 
     def _answer(self, call: Call, result: Result) -> None:
-        self.conversation.add("result", result.text, name=call.name, ok=result.ok)
+        known = {} if result.changed is None else {"changed": result.changed}
+        self.conversation.add("result", result.text, name=call.name, ok=result.ok, **known)
         first, *rest = result.text.strip().split("\n")
-        more = f" (+{_count(len(rest), 'line')})" if rest else ""
-        self.face.show("good" if result.ok else "bad", _short(first) + more)
+        more = f" (+{counted(len(rest), 'line')})" if rest else ""
+        self.face.show("good" if result.ok else "bad", shorten(first, _SHOWN) + more)
 
     async def _verify(self, progress: Progress) -> Verdict | None:
         made = [each for each in calls_in(progress.entries) if each.call.name not in self.checks.titles]
         writes = [each.result for each in made if each.begun and each.result]
-        changed = any(result.data["ok"] or UNKNOWN in result.text for result in writes)
+        writes = [result for result in writes if result.data.get("changed", True)]
+        changed = any(each.changed for each in made) or any(UNKNOWN in result.text for result in writes)
         if self.diagnosing:
             proposal = self._proposal()
             if not (failures := proposal.failures()):
@@ -183,16 +189,8 @@ class Loop(NamedTuple):
         return Proposal(self.conversation.root, self.conversation.entries)
 
 
-def _count(number: int, thing: str) -> str:
-    return f"{number} {thing}{'s' * (number != 1)}"
-
-
-def _short(text: str, length: int = _SHOWN) -> str:
-    return text if len(text) <= length else text[: length - 3] + "..."
-
-
 def _summary(call: Call) -> str:
     words = [
-        f"{key}={_short(json.dumps(value, ensure_ascii=False), 60)}" for key, value in call.arguments.items()
+        f"{key}={shorten(json.dumps(value, ensure_ascii=False), 60)}" for key, value in call.arguments.items()
     ]
-    return _short(" ".join([call.name, *words]))
+    return shorten(" ".join([call.name, *words]), _SHOWN)

@@ -13,9 +13,9 @@ from ..tree.handle import Tree
 from ..worker.breaker import CircuitBreaker
 from .dialects import Constrained, Native, Planning, Reply
 from .entries import Entry
-from .errors import AgentError, Unavailable
+from .errors import AgentError, Fault, Garbled, Missing, Refusal, Silent, Unavailable
 from .face import Face
-from .ollama import Abilities, Fault, Garbled, Missing, OllamaClient, Refusal, Silent
+from .ollama import Abilities, OllamaClient
 from .preset import DEFAULT_URL, LEAST_CONTEXT, ROLES, Preset, Role
 from .prompting import Prompts
 from .schemas import Tool
@@ -154,7 +154,7 @@ class Models:
         }
         think = False if isinstance(dialect, Planning) else preset.think
         if think is not None and "thinking" in abilities.capabilities:
-            request["think"] = think
+            request["think"] = think or abilities.least_thought
         return request | {
             "model": model.name,
             "messages": dialect.messages(fit(entries, room)),

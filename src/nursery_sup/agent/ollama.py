@@ -2,46 +2,28 @@
 
 import contextlib
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any, NamedTuple
 
 import httpx2
 import trio
 
 from .dialects import Raw
-from .errors import AgentError
+from .errors import Fault, Garbled, Refusal, Silent
+from .stream import Gathering, Lines, error_of
 
-LONGEST_ANSWER = 8_000_000
 _CONNECT_SECONDS = 5
-_LOOP_LENGTH = 1500
-_LOOP_PERIOD = 300
-
-
-class Fault(AgentError):
-    """A request failed in a way that the next one may not."""
-
-
-class Silent(Fault):
-    """The server sent nothing for too long."""
-
-
-class Refusal(AgentError):
-    """The server will never take this request."""
-
-
-class Missing(Refusal):
-    """The server does not have this model."""
-
-
-class Garbled(AgentError):
-    """The server works, but the model's answer is of no use. The message is for the model."""
 
 
 class Abilities(NamedTuple):
-    """What a model can do. `context_size` is the most tokens that it was made for, if it says."""
+    """What a model can do. `context_size` is the most tokens that it was made for, if it says.
+
+    `least_thought` is the value of `think` that comes nearest to no thinking.
+    """
 
     capabilities: frozenset[str]
     context_size: int | None
+    least_thought: bool | str
 
 
 class OllamaClient:
@@ -63,16 +45,22 @@ class OllamaClient:
         return False
 
     async def models(self) -> list[str]:
-        listed = (await self._fetch("GET", "/api/tags")).get("models") or ()
-        return [str(each.get("name")) for each in listed]
+        listed = (await self._fetch("GET", "/api/tags")).get("models")
+        listed = listed if isinstance(listed, list) else []
+        return [str(each.get("name")) for each in listed if isinstance(each, dict)]
 
     async def abilities(self, model: str) -> Abilities:
         shown = await self._fetch("POST", "/api/show", {"model": model})
-        facts = shown.get("model_info") or {}
-        size = facts.get(f"{facts.get('general.architecture')}.context_length")
         # A server too old to list capabilities says so itself if it cannot take tools.
-        capabilities = frozenset(shown.get("capabilities") or ("completion", "tools"))
-        return Abilities(capabilities, size if isinstance(size, int) and size > 0 else None)
+        facts, listed = shown.get("model_info") or {}, shown.get("capabilities") or ["completion", "tools"]
+        if not (isinstance(facts, dict) and isinstance(listed, list)):
+            raise Fault("the server does not describe the model as Ollama does")
+        size = facts.get(f"{(architecture := facts.get('general.architecture'))}.context_length")
+        return Abilities(
+            frozenset(map(str, listed)),
+            size if isinstance(size, int) and size > 0 else None,
+            _least_thought(shown, architecture),
+        )
 
     async def chat(self, request: dict[str, Any], hear: Callable[[str, str], None]) -> Raw:
         """Stream one answer. `hear` is given the content so far, and each new piece of thinking.
@@ -80,35 +68,24 @@ class OllamaClient:
         Raises:
             Garbled: the model ran in circles, or Ollama could not parse its tool call.
         """
-        content, thinking, looked_at = "", "", 0
-        calls: list[Any] = []
-        async with self._open("POST", "/api/chat", request) as lines:
-            while (chunk := await lines.next()) is not None:
-                if "error" in chunk:
-                    raise _error(500, chunk)
-                match chunk.get("message") or {}:
-                    case {"tool_calls": found} if not isinstance(found, list | None):
-                        raise Garbled("your tool calls were not a list")
-                    case dict(message):
-                        thought = str(message.get("thinking") or "")
-                        content += str(message.get("content") or "")
-                        thinking += thought
-                        calls += message.get("tool_calls") or ()
-                        hear(content, thought)
-                if chunk.get("done"):
-                    return Raw(content, calls, chunk.get("done_reason") == "length")
-                if len(content) + len(thinking) >= looked_at + _LOOP_PERIOD:
-                    looked_at = len(content) + len(thinking)
-                    if _runs_in_circles(content or thinking):
-                        raise Garbled("your reply repeated the same words over and over")
+        answer = Gathering(hear)
+        async with self._open("POST", "/api/chat", request) as chunks:
+            async for chunk in chunks:
+                if (raw := answer.take(chunk)) is not None:
+                    return raw
         raise Fault("the answer broke off before its end")
 
     async def _fetch(self, method: str, path: str, body: object = None) -> dict[str, Any]:
-        async with self._open(method, path, body) as lines:
-            return await lines.next() or {}
+        try:
+            async with self._open(method, path, body) as chunks:
+                return await anext(chunks, {})
+        except Garbled:
+            raise Fault(f"the server did not understand {path}") from None
 
     @contextlib.asynccontextmanager
-    async def _open(self, method: str, path: str, body: object) -> AsyncIterator["_Lines"]:
+    async def _open(
+        self, method: str, path: str, body: object
+    ) -> AsyncIterator[AsyncIterator[dict[str, Any]]]:
         timeout = httpx2.Timeout(self._silence, connect=_CONNECT_SECONDS)
         content = None if body is None else json.dumps(body).encode()
         headers = {"Content-Type": "application/json"}
@@ -116,61 +93,35 @@ class OllamaClient:
             async with (
                 httpx2.AsyncClient(trust_env=False, verify=self._verify, timeout=timeout) as http,
                 http.stream(method, self.url + path, content=content, headers=headers) as response,
+                contextlib.aclosing(_objects(response.aiter_bytes())) as chunks,
             ):
-                lines = _Lines(response.aiter_bytes())
-                try:
-                    if response.status_code != 200:
-                        said = None
-                        with contextlib.suppress(Fault):
-                            said = await lines.next()
-                        raise _error(response.status_code, said or {})
-                    yield lines
-                finally:
-                    await lines.aclose()
+                if response.status_code != 200:
+                    said: dict[str, Any] = {}
+                    with contextlib.suppress(Fault):
+                        said = await anext(chunks, said)
+                    raise error_of(response.status_code, said)
+                yield chunks
         except (httpx2.ReadTimeout, httpx2.WriteTimeout):
-            raise Silent(f"the server sent nothing for {self._silence:g} s") from None
+            raise Silent(f"the server sent nothing for {self._silence:g} s (limits.silence)") from None
         except (httpx2.ConnectError, httpx2.ConnectTimeout):
             raise Fault(f"nothing answers at {self.url}") from None
         except httpx2.HTTPError:
             raise Fault("the connection to the server broke") from None
 
 
-class _Lines:
-    """A response as JSON objects, one to a line."""
-
-    def __init__(self, pieces: AsyncIterator[bytes]) -> None:
-        self._pieces: Any = pieces
-        self._held = b""
-        self._size = 0
-
-    async def next(self) -> dict[str, Any] | None:
-        while b"\n" not in self._held.lstrip() and (piece := await anext(self._pieces, None)) is not None:
-            self._held += piece
-            self._size += len(piece)
-            if self._size > LONGEST_ANSWER:
-                raise Fault(f"the server sent more than {LONGEST_ANSWER // 10**6} MB in one answer")
-        line, _, self._held = self._held.lstrip().partition(b"\n")
-        if not line:
-            return None
-        with contextlib.suppress(ValueError, RecursionError):
-            if isinstance(chunk := json.loads(line.decode(errors="replace")), dict):
-                return chunk
-        raise Fault(f"the server sent something that is not Ollama's JSON: {line[:80]!r}")
-
-    async def aclose(self) -> None:
-        await self._pieces.aclose()
+async def _objects(pieces: Any) -> AsyncGenerator[dict[str, Any], None]:
+    lines = Lines()
+    async with contextlib.aclosing(pieces):
+        async for piece in pieces:
+            for each in lines.feed(piece):
+                yield each
+    for each in lines.feed(b""):
+        yield each
 
 
-def _error(status: int, body: dict[str, Any]) -> AgentError:
-    said = str(body.get("error") or f"HTTP {status}")[:500]
-    if "parsing tool call" in said or "XML syntax error" in said:
-        return Garbled(f"your tool call was not well formed ({said})")
-    if status == 404 and "error" in body:
-        return Missing(said)
-    lasting = "requires more system memory" in said or "invalid JSON schema" in said
-    return Fault(said) if (status >= 500 or status in (408, 429)) and not lasting else Refusal(said)
-
-
-def _runs_in_circles(text: str) -> bool:
-    tail = text[-_LOOP_LENGTH:]
-    return len(tail) == _LOOP_LENGTH and any(tail[n:] == tail[:-n] for n in range(1, _LOOP_PERIOD + 1))
+def _least_thought(shown: dict[str, Any], architecture: object) -> bool | str:
+    """gpt-oss cannot stop thinking. Told to, it answers a request that has a schema with nothing."""
+    match shown.get("thinking"):
+        case {"values": [str(level), *others]} if False not in others:
+            return level
+    return "low" if architecture in ("gptoss", "gpt-oss") else False

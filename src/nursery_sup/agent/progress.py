@@ -14,6 +14,11 @@ class Made(NamedTuple):
     begun: bool
     result: Entry | None
 
+    @property
+    def changed(self) -> bool:
+        """Whether it altered anything: as its server says or else, for a write, whether it worked."""
+        return bool(self.begun and self.result and self.result.data.get("changed", self.result.data["ok"]))
+
 
 def calls_in(entries: Sequence[Entry]) -> Iterator[Made]:
     """Every call in order. Only those at the end can lack a result."""
@@ -97,7 +102,7 @@ class Progress:
                 break
             if made.call.fingerprint == call.fingerprint:
                 same.append(made)
-            elif made.begun and made.result.data["ok"] and made.call.fingerprint not in tried:
+            elif made.changed and made.call.fingerprint not in tried:
                 same = []
             tried.add(made.call.fingerprint)
         return same

@@ -29,10 +29,11 @@ MOST_TOOLS = 1000
 
 
 class Result(NamedTuple):
-    """How a call ended."""
+    """How a call ended. `changed` says whether it altered anything, if that is known."""
 
     text: str
     ok: bool
+    changed: bool | None = None
 
 
 class LinkLost(AgentError):
@@ -52,6 +53,7 @@ class Link:
         """Make one call. Cancelling it tells the server to stop.
 
         It failed if the server says so, or if its structured content has `passed` and that is not true.
+        That may also say what it `changed`. With `passed` alone it is a check, which changes nothing.
 
         Raises:
             LinkLost: the run ended first.
@@ -85,8 +87,10 @@ def _result(answer: Any) -> Result:
         for block in answer.content
     ]
     text = "\n".join(parts) or ("(no output)" if data is None else json.dumps(data, ensure_ascii=False))
-    passed = data.get("passed", True) if isinstance(data, dict) else True
-    return Result(clip(text, LONGEST_RESULT), passed is True and not answer.is_error)
+    facts = data if isinstance(data, dict) else {}
+    ok = facts.get("passed", True) is True and not answer.is_error
+    changed = bool(facts.get("changed")) if facts.keys() & {"changed", "passed"} else None
+    return Result(clip(text, LONGEST_RESULT), ok, changed)
 
 
 async def _hold(context: RunContext, transport: Any, ready: Callable[[], None]) -> str:

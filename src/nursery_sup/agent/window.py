@@ -18,7 +18,9 @@ Block = list[Entry]
 def size_of(entries: Sequence[Entry]) -> int:
     """About how many bytes the model reads for these entries."""
     return sum(
-        _OVERHEAD + len(entry.text.encode()) + sum(len(call.fingerprint) + _OVERHEAD for call in entry.calls)
+        _OVERHEAD
+        + len((entry.text + entry.thinking).encode())
+        + sum(len(call.fingerprint) + _OVERHEAD for call in entry.calls)
         for entry in entries
     )
 
@@ -66,7 +68,12 @@ def fit(entries: Sequence[Entry], room: int) -> list[Entry]:
 
 def _blocks(entries: Sequence[Entry]) -> list[Block]:
     blocks: list[Block] = []
-    for entry in entries:
+    # A model is given back only what it has thought since it was last spoken to.
+    ours = ("task", "evidence", "plan", "mistake", "failure")
+    spoken_to = max((at for at, entry in enumerate(entries) if entry.kind in ours), default=0)
+    for at, entry in enumerate(entries):
+        if at < spoken_to and entry.thinking:
+            entry = entry._replace(data={**entry.data, "thinking": ""})
         if entry.kind == "result":
             blocks[-1].append(entry)
         elif entry.kind not in ("begun", "end") and (entry.text or entry.calls):
@@ -94,6 +101,5 @@ def _shortened(entry: Entry, longest: int) -> Entry:
         call._replace(arguments={key: short(value) for key, value in call.arguments.items()})._asdict()
         for call in entry.calls
     ]
-    return Entry(
-        entry.kind, clip(entry.text, longest), {**entry.data, "calls": calls} if calls else entry.data
-    )
+    more = {"calls": calls, "thinking": clip(entry.thinking, longest)} if calls else {}
+    return Entry(entry.kind, clip(entry.text, longest), {**entry.data, **more})

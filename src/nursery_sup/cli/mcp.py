@@ -46,7 +46,7 @@ def _read_sets(context: click.Context, parameter: click.Parameter, given: tuple[
     help="Run tests in this mode and no other.",
 )
 @click.option("--port", "-p", type=click.IntRange(0, 65535), help="Serve HTTP on this port. 0: any.")
-@click.option("--host", metavar="ADDRESS", help="The address to listen on. Default: 127.0.0.1.")
+@click.option("--bind", metavar="ADDRESS", help="The address to listen on. Default: 127.0.0.1.")
 @click.option("--allowed-host", metavar="NAME", multiple=True, help="A name that clients may call it by.")
 def mcp_command(
     tools: list[str],
@@ -54,7 +54,7 @@ def mcp_command(
     read_only: bool,
     test_mode: str | None,
     port: int | None,
-    host: str | None,
+    bind: str | None,
     allowed_host: tuple[str, ...],
 ) -> None:
     """Serve tools for a coding assistant, by the MCP protocol.
@@ -62,8 +62,8 @@ def mcp_command(
     It speaks over stdin and stdout, or with --port over HTTP at /mcp, where clients need the token in
     NURSERY_SUP_MCP_TOKEN. What the assistant starts belongs to the daemon, and outlives this command.
     """
-    if port is None and (host or allowed_host):
-        raise click.UsageError("--host and --allowed-host are for HTTP. Give --port too.")
+    if port is None and (bind or allowed_host):
+        raise click.UsageError("--bind and --allowed-host are for HTTP. Give --port too.")
     if os.name == "nt":
         raise ControlError("the MCP server needs Linux or macOS", hint="Use WSL on Windows.")
     for module in ("mcp", "hypercorn", "pathspec"):
@@ -83,9 +83,13 @@ def mcp_command(
     from nursery_sup.mcp.choosing import choose_tools
     from nursery_sup.mcp.server import make_server
     from nursery_sup.mcp.transports import ENDPOINT, serve_http, serve_stdio
+    from nursery_sup.workspace.confinement import keep_out_of
     from nursery_sup.workspace.root import Workspace
 
     workspace = Workspace(root, test_mode=test_mode)
+    # With either of these two sets, the assistant can run what it likes anyway.
+    if test_mode not in (None, "local") and not read_only and not {"processes", "git"} & set(tools):
+        keep_out_of(workspace)
     # The daemon is found, and started, from there. As spelled, since a link may move to a new release.
     os.environ["PWD"] = absolute(root)
     os.chdir(workspace.root)
@@ -96,7 +100,7 @@ def mcp_command(
             if sys.stdin.isatty():
                 print("Waiting for an MCP client on stdin. Ctrl-C ends it.", file=sys.stderr)
             return await _until_signalled(serve_stdio, server)
-        address = host or "127.0.0.1"
+        address = bind or "127.0.0.1"
         with await open_port(address, port) as opened:
             print(f"MCP is at {opened.url}{ENDPOINT}", flush=True)
             await _until_signalled(serve_http, server, opened, Gate(token, hosts=(address, *allowed_host)))

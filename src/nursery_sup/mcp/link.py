@@ -1,4 +1,4 @@
-"""Calls to the daemon of the current folder, which is started when it is first needed."""
+"""Calls to the daemon of the current folder, which is started only in order to start a child."""
 
 import contextlib
 import os
@@ -15,6 +15,8 @@ from nursery_sup.daemon.site import Site
 from nursery_sup.history.store import Store
 from nursery_sup.workspace import limits
 
+_STARTING = ("start", "add")
+
 
 class Link:
     """Each call has its own connection, so the daemon may end or be upgraded between two."""
@@ -22,15 +24,22 @@ class Link:
     def __init__(self, *, may_start: bool) -> None:
         self._may_start = may_start
 
+    async def start_daemon(self) -> None:
+        """Return once a daemon runs. A new one starts the file's children."""
+        await trio.to_thread.run_sync(_find_daemon, self._may_start)
+
     async def call(self, operation: str, /, **params: Any) -> Any:
         """Return the operation's result. Cancelling, or running out of time, abandons only the wait.
 
         Raises:
-            NotRunning: there is no daemon, and it may not be started for this.
+            NotRunning: there is no daemon, and this operation does not start one.
             SupervisionError: whatever the daemon answered.
         """
-        start = self._may_start and operation != "shutdown"
-        site = await trio.to_thread.run_sync(_find_daemon, start)
+        try:
+            site = await trio.to_thread.run_sync(_find_daemon, self._may_start and operation in _STARTING)
+        except NotRunning as error:
+            hint = "start_task, start and add start it, and with it the file's children."
+            raise NotRunning(error.message, hint=hint if self._may_start else error.hint) from None
         with trio.move_on_after(limits.PROGRAM_SECONDS):
             async with contextlib.AsyncExitStack() as stack:
                 for address in (site.socket, *site.beacons):

@@ -125,6 +125,7 @@ async def _plan(
     if not name:
         raise SpecError("the task has no name", hint='Give one such as "web".')
     root, status = tasks.workspace.root, None
+    await tasks.link.start_daemon()
     with contextlib.suppress(ChildNotFound):
         status = ChildStatus.from_dict(await tasks.link.call("status", path=name))
     stored = await tasks.link.added(name) if status else None

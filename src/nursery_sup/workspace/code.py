@@ -27,6 +27,7 @@ _Finding = dict[str, Any]
 
 # The project's settings could turn fixing on.
 _CHECK = ("check", "--no-fix", "--no-fix-only", "--exit-zero", "--output-format=json")
+_QUOTED = re.compile(rb"^[ 0-9]*\|.*\n?", re.MULTILINE)
 _TEXT = "snippet.py"
 _FILES_AT_ONCE = 100
 
@@ -59,10 +60,12 @@ async def format_code(
     """
     if _is_about_text(paths, text):
         formatted = await _filter(workspace, ["format"], text or "", _TEXT)
-        return Answer(formatted, {"text": formatted})
+        return Answer(formatted, {"text": formatted, "changed": []})
     files = await _perhaps_unformatted(workspace, await _files(workspace, paths, write=True))
     changed, errors = await _rewrite(workspace, ["format"], files, dry_run=check)
-    return _with_changes(Answer("", {}), "Would format" if check else "Formatted", changed, errors)
+    answer = _with_changes(Answer("", {}), "Would format" if check else "Formatted", changed, errors)
+    unwritten = {"changed": [], "unformatted": answer.data["changed"]} if check else {}
+    return Answer(answer.text, answer.data | unwritten)
 
 
 @operation("write")
@@ -120,7 +123,9 @@ async def _ruff(
         raise WorkspaceError("ruff has more to say than can be kept", hint="Give fewer paths or rules.")
     if ended.code and check:
         hint = "Correct that in the code, the arguments or ruff's settings."
-        raise WorkspaceError(f"ruff failed: {ended.complaint}", hint=hint)
+        # Its settings can extend any file, outside the workspace too, and it quotes what it cannot parse.
+        said = ended._replace(err=_QUOTED.sub(b"", ended.err)) if b"TOML parse error" in ended.err else ended
+        raise WorkspaceError(f"ruff failed: {said.complaint}", hint=hint)
     return ended
 
 

@@ -1,5 +1,6 @@
 """The three places where tests can run: on this machine, in a bubblewrap sandbox, or in a container."""
 
+import glob
 import os
 import shlex
 import shutil
@@ -96,12 +97,14 @@ def _sandbox(workspace: Workspace) -> list[str]:
 def _installations(python: str, root: str) -> list[str]:
     """The parts of the Pythons that this one leads to, link by link.
 
-    Never the whole folder above `bin`: that may be a home, and an earlier run may have made the link.
+    Never the whole folder above `bin`: that may be a home, and an earlier run may have made the link. For
+    the same reason, nothing of a folder that is no Python's.
     """
     found = []
     for _ in range(10):
         prefix = os.path.dirname(os.path.dirname(python))
-        if not any(is_within(python, each) for each in (root, *_SYSTEM)):
+        is_python = glob.glob("pyvenv.cfg", root_dir=prefix) or glob.glob("lib*/py*/os.py", root_dir=prefix)
+        if is_python and not any(is_within(python, each) for each in (root, *_SYSTEM)):
             found += [os.path.join(prefix, part) for part in ("bin", "lib", "lib64", "ssl", "pyvenv.cfg")]
         if not os.path.islink(python):
             break
