@@ -148,3 +148,15 @@ _ENDS = [
     {"type": "failed", "message": "m"},
 ]
 CONVERSATIONS = ["\n".join(json.dumps(each) for each in [*_FRAMES, end]) for end in _ENDS]
+
+_CALL = {"name": "propose_change", "arguments": {"path": "a.py", "old_text": "1", "new_text": ["2"]}}
+OLLAMA_STREAM = "".join(
+    json.dumps({"message": message, "done": not message, "done_reason": "stop"}) + "\n"
+    for message in ({"thinking": "Hm."}, {"content": "Now"}, {"tool_calls": [{"function": _CALL}]}, {})
+)
+MODEL_REPLIES = [
+    f"<tool_call> {json.dumps(_CALL)} </tool_call>",
+    json.dumps({"tool": "propose_change", "arguments": json.dumps(_CALL["arguments"])}),
+    json.dumps({"answer": 'It is "in" \N{ROCKET}.'}),
+    json.dumps({"steps": ["1. Read it", "Mend it", [2]]}),
+]

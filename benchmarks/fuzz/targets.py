@@ -13,6 +13,12 @@ import trio.testing
 from trio_websocket import ConnectionClosed
 
 import nursery_sup as ns
+from nursery_sup.agent.dialects import Constrained, Native, Planning, Raw
+from nursery_sup.agent.entries import sound
+from nursery_sup.agent.errors import AgentError
+from nursery_sup.agent.prompting import Prompts
+from nursery_sup.agent.proposal import PROPOSE
+from nursery_sup.agent.stream import Gathering, Lines
 from nursery_sup.config import ConfigError, load
 from nursery_sup.config.variables import read_dotenv
 from nursery_sup.control.operations import tree_operations
@@ -28,6 +34,7 @@ from nursery_sup.workspace.changes import apply_hunks
 from nursery_sup.workspace.diff import parse_diff
 
 ENVIRONMENT = {"HOME": "/home/someone"}
+DIALECTS = [Native("", [PROPOSE]), Constrained("", [PROPOSE], Prompts(None)), Planning("", Prompts(None))]
 
 
 def config(name, data):
@@ -74,6 +81,28 @@ def diff(data):
 
 def output_line(data):
     return parse_line(data.decode(errors="replace"))[0] is not None
+
+
+def understood(raw):
+    """Whether any dialect can use it. What it makes of it must be fit to store."""
+    replies = [dialect.understand(raw) for dialect in DIALECTS]
+    sound([replies, [dialect.spoken(raw.content) for dialect in DIALECTS]])
+    return not all(reply.problem for reply in replies)
+
+
+def model_reply(data):
+    text = data.decode(errors="surrogateescape")
+    return understood(Raw(text, [])) | understood(Raw(text, [], cut=True))
+
+
+def ollama_stream(data):
+    lines, answer = Lines(), Gathering(lambda content, thought: None)
+    with contextlib.suppress(AgentError):
+        for start in range(0, len(data) + 50, 50):
+            for chunk in lines.feed(data[start : start + 50]):
+                if (raw := answer.take(chunk)) is not None:
+                    return understood(raw)
+    return False
 
 
 def framed(data):
@@ -163,4 +192,6 @@ TARGETS = {
     "handshake": (handshake, samples.HANDSHAKES),
     "protobuf": (protobuf, [protocol.pack({"value": [1, "a"]})]),
     "diff": (diff, [samples.DIFF]),
+    "ollama-stream": (ollama_stream, [samples.OLLAMA_STREAM]),
+    "model-reply": (model_reply, samples.MODEL_REPLIES),
 }
