@@ -2,12 +2,13 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 
 import psutil
 import pytest
-from daemon.project import eventually, is_alive, read_until
+from daemon.project import SLEEPERS, eventually, is_alive, read_until
 
 GROUP = """
     children:
@@ -198,3 +199,72 @@ def test_an_alerts_command_that_spans_an_upgrade_leaves_no_zombie(project):
     project.run("upgrade")
     os.kill(pid, signal.SIGKILL)
     assert eventually(lambda: not psutil.pid_exists(pid))
+
+
+@pytest.mark.parametrize("key", ["web", "control"])
+def test_a_service_that_cannot_start_after_an_upgrade_is_retried_and_ends_no_process(project, key):
+    project.up(SLEEPERS)
+    before = project.pids()
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        port = holder.getsockname()[1]
+        project.write(f"{SLEEPERS}\n{key}: {{port: {port}, token: sesame}}")
+        error = project.run("upgrade", code=1)
+        assert f'upgraded, but its service "{key}" cannot listen on 127.0.0.1:{port}' in error
+        assert project.pids() == before
+        project.run("signal", "a", "KILL")
+        eventually(lambda: project.pids()["a"] not in (None, before["a"]))
+    daemon = psutil.Process(project.daemon)
+    eventually(lambda: any(each.laddr.port == port for each in daemon.net_connections("tcp")))
+    project.run("upgrade")
+    assert project.pids()["b"] == before["b"]
+
+
+def test_a_missing_extra_is_a_mistake_in_the_file_so_an_upgrade_does_not_begin(project):
+    project.write("import sys; sys.modules['starlette'] = None", "bare/sitecustomize.py")
+    project.env["PYTHONPATH"] = str(project.folder / "bare")
+    project.up(SLEEPERS)
+    before = project.pids()
+    project.write(SLEEPERS + "\nweb: {port: 0, token: sesame}")
+    for command, code in (("check", 5), ("reload", 5), ("upgrade", 1)):
+        assert "pip install 'nursery-sup[web]'" in project.run(command, code=code)
+    assert project.pids() == before
+
+
+def test_up_says_when_the_running_tree_is_not_what_the_file_has(project):
+    def warning():
+        out, err = project.spawn("up").communicate(timeout=60)
+        assert "already up" in out
+        return "".join(line for line in err.splitlines() if line.startswith("warning:"))
+
+    project.up(GROUP)
+    before = project.pids()
+    assert warning() == ""
+    project.write(GROUP.replace("600", "601"))
+    assert warning().endswith("nursery-sup reload")
+    project.write(GROUP.replace("command", "comand"))
+    assert warning().endswith("nursery-sup check")
+    assert project.pids() == before
+
+
+def test_a_failed_reload_points_to_a_command_not_to_python(project):
+    project.up(GROUP)
+    project.write(GROUP.replace("b, command: sleep", "b, command: no-such-program"))
+    assert project.run("reload", code=1).endswith("See `nursery-sup why group/b`.\n")
+
+
+def test_a_failed_rolling_restart_points_to_the_output_of_the_new_run(project):
+    project.up("""
+        children:
+          - name: web
+            command: '[ -e broken ] && echo no module && exit 3; echo ok; exec cat'
+            ready: {log: ok}
+    """)
+    project.write("", "broken")
+    assert project.run("restart", "web", "--rolling", code=1).endswith("See `nursery-sup logs web`.\n")
+    assert "no module" in project.run("logs", "web")
+
+
+def test_the_history_does_not_give_a_last_line_as_the_cause_of_a_kill(project):
+    project.up("children: [{name: db, command: 'echo accepting; exec cat', ready: {log: accepting}}]")
+    project.run("signal", "db", "KILL")
+    assert eventually(lambda: project.run("history").partition("killed by ")[2]) == "SIGKILL\n"

@@ -128,9 +128,9 @@ def history_command(
 
 
 def _run_row(run: dict[str, Any]) -> Row:
-    last_words = (
-        f": {run['output'][-1]}" if run["output"] and run["outcome"] in ("crashed", "start_failed") else ""
-    )
+    # A run that was killed from outside wrote its last line before, and about something else.
+    own_fault = run["outcome"] in ("crashed", "start_failed") and "killed by SIGKILL" not in run["reason"]
+    last_words = f": {run['output'][-1]}" if run["output"] and own_fault else ""
     how = _ending(run) + last_words, _OUTCOME_STYLES[run["outcome"]]
     return local_time(run["time"])[5:19], run["path"] or "/", duration(run["duration"]), how
 

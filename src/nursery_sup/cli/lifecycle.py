@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from nursery_sup.control.client import Client
 
 _UPGRADE_SECONDS = 60
+_VERBS = {"removed": "remove", "added": "add", "restarted": "restart", "updated": "update"}
 _names_file = click.option(
     "--config", "-c", type=click.Path(), expose_value=False, callback=note, hidden=True
 )
@@ -94,6 +95,8 @@ def up_command(file: str | None, profile: str | None, timeout: float, no_wait: b
                 raise DaemonError(
                     f'{place.title} runs without the profile "{profile}"', hint="Run `down` first."
                 )
+            if not started:
+                _warn_of_edits(client)
             status = client.call("status") if no_wait else wait_until_ready(client, "", timeout)
     except (Disconnected, NotRunning):
         _explain_early_end(place)
@@ -102,6 +105,19 @@ def up_command(file: str | None, profile: str | None, timeout: float, no_wait: b
         counts = Counter(child["state"] for child in rows.leaves(status))
         summary = ", ".join(f"{count} {state}" for state, count in counts.items()) or "no children"
         print(f"{status['name']} is {'up' if started else 'already up'} (pid {info['pid']}): {summary}")
+
+
+def _warn_of_edits(client: "Client") -> None:
+    """Someone who edits the file and runs `up` again would think that the edit is in force."""
+    try:
+        changes = client.call("reload", dry_run=True)
+    except ConfigError:
+        warning = "the file now has mistakes, so the tree runs as it was. See them: nursery-sup check"
+    else:
+        if not any(changes[done] for done in _VERBS):
+            return
+        warning = "the tree differs from its file, and `up` changes nothing. Apply it: nursery-sup reload"
+    print(f"warning: {warning}", file=sys.stderr)
 
 
 def _explain_early_end(place: Site) -> None:
@@ -150,10 +166,9 @@ def reload_command(dry_run: bool) -> None:
             raise
     if print_data(changes):
         return
-    verbs = {"removed": "remove", "added": "add", "restarted": "restart", "updated": "update"}
     lines = [
         f"{f'would {verb}' if dry_run else done} {path or '/'}"
-        for done, verb in verbs.items()
+        for done, verb in _VERBS.items()
         for path in changes[done]
     ]
     print("\n".join(tame(line, False) for line in lines) or "nothing to change")
@@ -187,12 +202,15 @@ def upgrade_command() -> None:
 
 def _has_upgraded(client: "Client", generation: int) -> bool:
     info = client.call("info")
-    if info["upgrade_error"]:
-        raise DaemonError(info["upgrade_error"], hint="The daemon runs on as before.")
     if info["generation"] < generation:
+        if info["upgrade_error"]:
+            raise DaemonError(info["upgrade_error"], hint="The daemon runs on as before.")
         return False
     # A child that was failing before is no fault of the upgrade.
     with contextlib.suppress(StartFailed):
         wait_until_ready(client, "", 10, quiet=True)
+    if trouble := client.call("info")["upgrade_error"]:
+        hint = "The children run on, and it is tried again. After a change to the file, upgrade again."
+        raise DaemonError(trouble, hint=hint)
     print(f"upgraded (pid {info['pid']})")
     return True

@@ -31,10 +31,13 @@ def _act(method: str, patterns: Sequence[str], done: str = "", **params: object)
         outcomes = client.call_each(method, [{"path": path} | params for path in paths])
         if method in ("start", "restart"):
             outcomes = confirm_started(client, outcomes)
-    _tell(paths, outcomes, done, single=len(patterns) == 1 and not is_glob(patterns[0]))
+    single = len(patterns) == 1 and not is_glob(patterns[0])
+    _tell(paths, outcomes, done, single=single, rolling=bool(params.get("rolling")))
 
 
-def _tell(paths: Sequence[str], outcomes: list[Any], done: str, *, single: bool) -> None:
+def _tell(
+    paths: Sequence[str], outcomes: list[Any], done: str, *, single: bool, rolling: bool = False
+) -> None:
     errors = [outcome for outcome in outcomes if isinstance(outcome, SupervisionError)]
     results = [
         each or {"path": path} for path, each in zip(paths, outcomes, strict=True) if each not in errors
@@ -44,7 +47,9 @@ def _tell(paths: Sequence[str], outcomes: list[Any], done: str, *, single: bool)
             print(printable(f"{result['path'] or '/'}: {done or _state_of(result)}"))
     for error in errors:
         if isinstance(error, StartFailed) and error.path:
-            error.hint = f"See `nursery-sup why {error.path}` and `nursery-sup logs {error.path}`."
+            # After a rolling restart, `why` would tell of the old run, which is well.
+            why = "" if rolling else f"`nursery-sup why {error.path}` and "
+            error.hint = f"See {why}`nursery-sup logs {error.path}`."
     if errors:
         sys.stdout.flush()
         sys.exit(min(map(report, errors)))

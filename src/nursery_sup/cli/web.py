@@ -1,9 +1,12 @@
 """The `web` command: a dashboard in front of trees that already run."""
 
+import errno
 import os
 from typing import TYPE_CHECKING
 
 import click
+
+from nursery_sup.control.errors import ControlError
 
 from .target import finds_a_tree, remotes, site
 
@@ -49,11 +52,10 @@ def web_command(
 
     import trio
 
-    from nursery_sup.web.spec import WebSpec, check_installed
+    from nursery_sup.web.spec import WebSpec
 
     from .hosts import all_known
 
-    check_installed()
     chosen = os.environ.get("NURSERY_SUP_WEB_TOKEN")
     spec = WebSpec(
         host=bind,
@@ -103,7 +105,13 @@ async def _serve(spec: "WebSpec", trees: "list[Remote]", login: str) -> None:
 
     from nursery_sup.web.serving import open_site
 
-    with await spec.open_port() as port, trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    try:
+        port = await spec.open_port()
+    except ControlError as error:
+        if getattr(error.__cause__, "errno", None) == errno.EADDRINUSE:
+            error.hint = "If the file has the key `web`, this may be its dashboard. Else give another --port."
+        raise
+    with port, trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with open_site(spec, port, trees):
             print(f"The dashboard is at {port.url}/{login}", flush=True)
             await anext(signals)

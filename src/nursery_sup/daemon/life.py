@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from typing import Any
 
 import attrs
@@ -33,6 +33,7 @@ from .console import open_console
 from .keeper import Keeper, read_config
 from .launch import Options
 from .plan import declared
+from .services import OwnService, ResumedService
 from .site import HISTORY_FILE, state_home
 from .systemd import Notifier
 from .terminal import Terminal
@@ -40,18 +41,6 @@ from .terminal import Terminal
 _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2}
 
 logger = logging.getLogger("nursery_sup.daemon")
-
-
-@attrs.frozen
-class _Service(ChildSpec):
-    serve: Callable[[RunContext], Awaitable[None]]
-
-    @property
-    def files_written(self) -> tuple[str, ...]:
-        return (state_home(),)
-
-    async def run(self, context: RunContext) -> None:
-        await self.serve(context)
 
 
 class Daemon:
@@ -109,7 +98,7 @@ class Daemon:
         if self._legacy:
             handover.resume(self._legacy["processes"])
             upgrade.reap_bystanders(self._legacy["processes"])
-        services: list[ChildSpec] = [_Service("daemon", self._serve, stop_timeout=CLOSING_SECONDS + 1)]
+        services: list[ChildSpec] = [OwnService("daemon", self._serve, stop_timeout=CLOSING_SECONDS + 1)]
         named = {"history": HistorySpec()} | dict(self._keeper.config.services)
         named["history"] = self._history(named["history"])
         services += [self._extended(each) for each in named.values() if each]
@@ -127,11 +116,16 @@ class Daemon:
         return spec
 
     def _extended(self, service: Any) -> ChildSpec:
-        """A service that serves operations also gets the daemon's."""
+        """A service that serves operations also gets the daemon's. None can make an upgrade fatal."""
         if hasattr(service, "operations"):
             service = attrs.evolve(service, operations=(*self._operations, *service.operations))
         spec: ChildSpec = service
+        if self._legacy:
+            return ResumedService(spec.name, spec, self._service_failed, stop_timeout=spec.stop_timeout)
         return spec
+
+    def _service_failed(self, cause: str) -> None:
+        self._upgrade_error = f"the daemon was upgraded, but its service {cause}"
 
     async def _serve(self, context: RunContext) -> None:
         tree, operations = context.tree, tree_operations()

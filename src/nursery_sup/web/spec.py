@@ -12,6 +12,7 @@ import attrs
 from nursery_sup.control.errors import ControlError
 from nursery_sup.control.server_spec import PATH, ServerSpec
 from nursery_sup.tree.checks import check_count
+from nursery_sup.tree.errors import NotSupported
 from nursery_sup.tree.policy import SECONDS
 from nursery_sup.tree.status import Exit
 
@@ -44,11 +45,11 @@ class WebSpec(ServerSpec):
         check_count("web", "max_connections", self.max_connections, least=2)
         if not isinstance(self.workspace, str | Path | None) or self.workspace == "":
             raise self._wrong(f"workspace is {self.workspace!r}", "Give the project's folder, such as '.'.")
+        _check_installed()
 
     async def run(self, context: RunContext) -> Exit | None:
         """Listen until the tree has stopped, then end each stream."""
         try:
-            check_installed()
             if self.workspace is not None and not Path(self.workspace).is_dir():
                 raise ControlError(f"the workspace {self.workspace} is not a folder", hint="Correct it.")
             port = await self.open_port()
@@ -66,11 +67,11 @@ class WebSpec(ServerSpec):
         return None
 
 
-def check_installed() -> None:
-    """Raise `ControlError`, with the command to install them, unless the extra's libraries are there."""
+def _check_installed() -> None:
+    """Raise `NotSupported`, with the command to install them, unless the extra's libraries are there."""
     for module in ("starlette", "hypercorn", "prometheus_client"):
         if importlib.util.find_spec(module) is None:
-            raise ControlError(
+            raise NotSupported(
                 f"cannot serve the dashboard: {module} is not installed",
                 hint="Install the extra: pip install 'nursery-sup[web]'",
             )
