@@ -1,8 +1,6 @@
 """The errors of the agent."""
 
-import importlib.util
-
-from ..tree.errors import NotSupported, SupervisionError
+from ..tree.errors import SupervisionError
 
 
 class AgentError(SupervisionError):
@@ -35,13 +33,3 @@ class Missing(Refusal):
 
 class Garbled(AgentError):
     """The model server works, but the model's answer is of no use. The message is for the model."""
-
-
-def check_installed() -> None:
-    """Raise `NotSupported`, with the command to install them, unless the extra's libraries are there."""
-    for module in ("mcp", "httpx2", "jsonschema"):
-        if importlib.util.find_spec(module) is None:
-            raise NotSupported(
-                f"cannot run the agent: {module} is not installed",
-                hint="Install the extra: pip install 'nursery-sup[agent]'",
-            )

@@ -76,8 +76,9 @@ def agent_command(task: tuple[str, ...], **options: Any) -> None:
     if sys.platform == "win32":
         raise NotSupported("the agent needs Linux or macOS", hint="Use WSL on Windows.")
 
-    from nursery_sup.agent.errors import Unavailable, check_installed
+    from nursery_sup.agent.errors import Unavailable
     from nursery_sup.agent.store import Store
+    from nursery_sup.tree.extras import check_extra
 
     if options["show_preset"]:
         return _show_preset(_kept(options))
@@ -86,7 +87,7 @@ def agent_command(task: tuple[str, ...], **options: Any) -> None:
             return _list(store)
         if options["forget"] is not None:
             return store.forget(options["forget"])
-        check_installed()
+        check_extra("agent", "run the agent")
         try:
             sys.exit(_converse(store, " ".join(task), options))
         except Unavailable as error:

@@ -1,6 +1,5 @@
 """The `mcp` command: tools for a coding assistant."""
 
-import importlib.util
 import os
 import sys
 from collections.abc import Awaitable, Callable
@@ -12,6 +11,7 @@ from nursery_sup.config.finding import absolute
 from nursery_sup.control.address import is_token
 from nursery_sup.control.errors import ControlError
 from nursery_sup.tree.errors import suggestion
+from nursery_sup.tree.extras import check_extra
 
 _SETS = ("processes", "files", "git", "code", "tests")
 _TOKEN = "NURSERY_SUP_MCP_TOKEN"
@@ -66,10 +66,7 @@ def mcp_command(
         raise click.UsageError("--bind and --allowed-host are for HTTP. Give --port too.")
     if os.name == "nt":
         raise ControlError("the MCP server needs Linux or macOS", hint="Use WSL on Windows.")
-    for module in ("mcp", "hypercorn", "pathspec"):
-        if importlib.util.find_spec(module) is None:
-            hint = "Install the extra: pip install 'nursery-sup[mcp]'"
-            raise ControlError(f"cannot serve MCP: {module} is not installed", hint=hint)
+    check_extra("mcp", "serve MCP")
     # Taken out, so that neither the tests nor a daemon that we start inherit it.
     token = os.environ.pop(_TOKEN, "").strip()
     if port is not None and not is_token(token):
