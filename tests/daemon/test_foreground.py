@@ -143,3 +143,13 @@ def test_clients_are_told_why_the_daemon_ends(project, how):
     for client in (follower, events, caller):
         assert re.search("has stopped|is stopping", client.communicate(timeout=30)[1])
         assert client.returncode != 0
+
+
+def test_a_daemons_log_is_rotated_when_it_is_full(project):
+    project.up("children: [{name: a, command: cat}]")
+    [log] = project.home.glob("**/daemon.log")
+    with log.open("ab") as file:
+        file.truncate(10_000_001)
+    project.run("restart", "a")
+    eventually(lambda: log.with_suffix(".log.1").exists() and log.exists())
+    assert log.stat().st_size < 10_000_000 < log.with_suffix(".log.1").stat().st_size

@@ -217,3 +217,10 @@ trio.run(main)
 def test_a_host_with_no_descriptors_left_is_not_aborted_by_grpc(make):
     ended = subprocess.run([sys.executable, "-c", STARVED, make().manifest], capture_output=True, text=True)
     assert (ended.returncode, ended.stdout.split()) == (0, ["True", "True"]), ended.stderr
+
+
+async def test_a_message_that_is_too_large_fails_only_that_call(make):
+    async with open_tree(root(make())) as tree:
+        with pytest.raises(ns.SupervisionError, match="over the limit of 16,777,216"):
+            await tree.call("p", "greet", "x" * 2**24)
+        assert await tree.call("p", "greet", "Ada") == "hello Ada, from Python"

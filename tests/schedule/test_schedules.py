@@ -343,3 +343,18 @@ async def test_a_job_runs_on_when_its_progress_cannot_be_stored(caplog, autojump
     async with open_tree(root(runs.job(Schedule(every=10))), services=[Full("notebook", {})]):
         await trio.sleep(35)
     assert (len(runs), [record.levelno for record in caplog.records]) == (3, [logging.WARNING])
+
+
+@pytest.mark.parametrize(
+    "options", [{"cron": "1," * 246 + "1 * * * *"}, {"every": 0.009}, {"every": 100 * 365 * 86400 + 1}]
+)
+def test_a_schedule_that_is_too_long_or_too_quick_is_refused(options):
+    with pytest.raises(ns.SpecError, match=r"at most 500 characters|from 0\.01 s to 100 years"):
+        Schedule(**options)
+
+
+async def test_a_hundred_runs_are_queued_and_later_ones_are_skipped(autojump_clock):
+    job = Runs().job(Schedule(every=1, overlap="queue"), lasts=999)
+    async with open_tree(root(job)) as tree, tree.open_events() as events:
+        await trio.sleep(103.5)
+        assert [event.type for event in iter(events.receive_nowait, None)].count("skipped") == 2

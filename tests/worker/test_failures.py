@@ -210,3 +210,10 @@ def test_a_file_declares_workers_and_an_upgrade_replaces_them(project):  # noqa:
         assert client.call("call", path="p", method="pid") not in before.values()
     assert [path for path, pid in before.items() if pid and is_alive(pid)] == ["plain"]
     project.run("down")
+
+
+async def test_a_worker_with_too_many_calls_to_the_host_unanswered_is_ended(host):
+    frame = "\0\0\0\x50" + '{"type":"call","id":1,"method":"hold","args":[0],"kwargs":{}}'.ljust(0x50)
+    async with open_tree(root(worker(host=host.functions))) as tree:
+        with pytest.raises(ns.WorkerDied, match="more than 256 calls"):
+            await tree.call("w", "garble", frame * 257, False)

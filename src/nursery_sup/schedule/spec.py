@@ -20,6 +20,7 @@ Overlap = Literal["skip", "queue", "replace"]
 Missed = Literal["run", "skip"]
 Action = Literal["run", "restart"]
 
+_SHORTEST = 0.01
 _LONGEST = 100 * 365 * 86400
 
 
@@ -59,7 +60,7 @@ class Schedule:
         for option in ("every", "timeout", "jitter"):
             if (value := getattr(self, option)) is not None:
                 check_seconds("schedule", option, value, positive=option != "jitter")
-                if value > _LONGEST or (option == "every" and value < 0.01):
+                if value > _LONGEST or (option == "every" and value < _SHORTEST):
                     raise SpecError(f"schedule: {option} is {value!r}", hint="Give from 0.01 s to 100 years.")
         for option, choices in (("overlap", Overlap), ("missed", Missed), ("action", Action)):
             check_choice("schedule", option, getattr(self, option), get_args(choices))

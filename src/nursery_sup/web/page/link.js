@@ -4,6 +4,7 @@ import { call, pause, stream } from "./api.js";
 import { Tree } from "./model.js";
 import { change, now, state } from "./state.js";
 
+const RECALLED_RUNS = 2000;
 const RETRY_MS = [250, 1000, 2000, 4000];
 
 /** Returns when `signal` is aborted. It throws only if the token is refused. */
@@ -44,7 +45,7 @@ export async function recall(tree) {
   tree.hasHistory ??= false;
   const since = now() - state.span;
   try {
-    const runs = await call(tree, "history", { what: "runs", since, limit: 2000 });
+    const runs = await call(tree, "history", { what: "runs", since, limit: RECALLED_RUNS });
     const events = await call(tree, "history", { what: "events", since, grep: " sibling", limit: 300 });
     for (const run of runs) tree.addRun(run);
     for (const event of events) tree.addCascade(event);
