@@ -61,10 +61,11 @@ def test_a_childs_output_keeps_its_colours_but_cannot_control_the_terminal(proje
     screen.wait_for("rude stopped because")
 
 
-def test_top_redraws_until_q(project, screen):
+def test_top_redraws_across_an_upgrade_until_q(project, screen):
     project.up()
     screen.run("top --interval 0.1")
     screen.wait_for("2 running")
+    project.run("upgrade")
     project.run("stop", "a")
     screen.wait_for("1 stopped")
     screen.tmux("send-keys", "q")

@@ -268,3 +268,43 @@ def test_the_history_does_not_give_a_last_line_as_the_cause_of_a_kill(project):
     project.up("children: [{name: db, command: 'echo accepting; exec cat', ready: {log: accepting}}]")
     project.run("signal", "db", "KILL")
     assert eventually(lambda: project.run("history").partition("killed by ")[2]) == "SIGKILL\n"
+
+
+@pytest.mark.parametrize(
+    ("order", "user"),
+    [
+        ("parallel", '{name: user, task: "jobs:user", depends_on: db}'),
+        ("parallel", '{name: user, task: "jobs:user", depends_on: db, replicas: 1}'),
+        ("listed", '{name: user, task: "jobs:user"}'),
+        ("listed", '{name: group, children: [{name: user, task: "jobs:user"}]}'),
+    ],
+)
+def test_tasks_start_in_their_order_after_an_upgrade(project, order, user):
+    project.write(
+        """
+        import trio, nursery_sup
+        async def db(task_status):
+            await trio.to_thread.run_sync(int)  # Whatever does not wait for it runs first.
+            task_status.started()
+            await trio.sleep_forever()
+        async def user():
+            print(nursery_sup.current_tree().status("db").state, file=open("seen", "a"), flush=True)
+            await trio.sleep_forever()
+        """,
+        "jobs.py",
+    )
+    project.up(f'{{order: {order}, children: [{{name: db, task: "jobs:db", ready: task_status}}, {user}]}}')
+    project.run("upgrade")
+    assert project.read("seen").split() == ["running", "running"]
+
+
+def test_a_process_keeps_its_age_and_its_cause_through_an_upgrade(project):
+    def account():
+        root = project.data("status")
+        return [(each["since"], each["reason"]) for each in (root, *root["children"])]
+
+    project.up(SLEEPERS)
+    project.run("restart", "a")
+    before = account()
+    project.run("upgrade")
+    assert account() == before

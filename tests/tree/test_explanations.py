@@ -115,3 +115,12 @@ async def test_the_drawing_of_a_tree(lab, autojump_clock):
             "│  └─ b  running",
             "└─ c     stopped",
         ]
+
+
+async def test_a_scale_is_given_as_the_cause_of_what_it_starts_and_stops(lab, autojump_clock):
+    async with open_tree(root(lab.task("web", replicas=1))) as tree:
+        await tree.scale("web", 2)
+        assert tree.why("web/1") == "web/1 is running; it started because web was scaled up"
+        async with tree.open_events() as events:
+            await tree.scale("web", 1)
+            assert (await anext(events)).reason == "web was scaled down"

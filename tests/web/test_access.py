@@ -41,7 +41,10 @@ async def test_it_listens_on_loopback_and_keeps_its_token_out_of_its_repr():
 
 
 def test_a_taken_port_says_so(site):
-    with pytest.raises(StartFailed, match=r"cannot listen on 127\.0\.0\.1"), serve(port=site.address[1]):
+    with (
+        pytest.raises(StartFailed, match=r'start "(?!services).*listen on 127\.0\.0\.1'),
+        serve(port=site.address[1]),
+    ):
         pass
 
 

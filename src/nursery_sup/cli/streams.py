@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -13,10 +13,7 @@ from . import rows
 from .history import Moment, recall_rows
 from .output import has_formats, print_data
 from .paths import complete_path, resolve
-from .target import connect, finds_a_tree
-
-if TYPE_CHECKING:
-    pass
+from .target import connect, finds_a_tree, is_upgrade
 
 _EVENT_COLOURS = dict.fromkeys(("crashed", "start_failed", "failed", "gave_up", "stuck"), "31") | {
     "ready": "32",
@@ -25,10 +22,6 @@ _EVENT_COLOURS = dict.fromkeys(("crashed", "start_failed", "failed", "gave_up", 
     "blocked": "33",
 }
 _RECENT_EVENTS = 1000
-
-
-def _is_upgrade(error: Disconnected) -> bool:
-    return "upgraded" in error.message
 
 
 class _LinePrinter:
@@ -107,7 +100,7 @@ def _live_logs(paths: tuple[str, ...], follow: bool, lines: int, timestamps: boo
                     cursors |= {line["path"]: line["seq"] for line in item["lines"]}
                 return
         except Disconnected as error:
-            if not _is_upgrade(error):
+            if not is_upgrade(error):
                 raise
 
 
@@ -144,7 +137,7 @@ def _coming_events(tops: list[str], since: int) -> Iterator[dict[str, Any]]:
                 yield from client.subscribe("open_events", path=tops, since=since)
                 raise Disconnected("the tree has stopped")
         except Disconnected as error:
-            if not _is_upgrade(error):
+            if not is_upgrade(error):
                 raise
             since = 0
 

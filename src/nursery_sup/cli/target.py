@@ -12,6 +12,7 @@ from nursery_sup.daemon.site import Site
 
 if TYPE_CHECKING:
     from nursery_sup.control.client import Client
+    from nursery_sup.control.errors import Disconnected
 
     from .hosts import Host
 
@@ -99,3 +100,8 @@ def connect(timeout: float | None = None) -> "Client":
         case [host]:
             return host.connect(timeout)
     raise click.UsageError("This command is for one tree. Give one --url or --host.")
+
+
+def is_upgrade(error: "Disconnected") -> bool:
+    """Whether the connection ended for an upgrade, so that a new one will be answered."""
+    return "upgraded" in error.message

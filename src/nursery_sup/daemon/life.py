@@ -205,6 +205,7 @@ class Daemon:
 
     async def _replace_program(self, server: Server) -> None:
         async with self._keeper.changing:
+            logger.info("upgrading: processes run on, and other children are stopped and started again")
             with server.paused():
                 await server.close("the daemon is being upgraded")
                 legacy = {"generation": self._generation, "removed": sorted(self._keeper.plan.removed)}

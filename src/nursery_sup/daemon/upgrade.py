@@ -138,14 +138,21 @@ def _held_back(signals: set[signal.Signals]) -> Iterator[Callable[[], None]]:
 
 
 def _with_tasks_of(before: ChildStatus, now: ChildStatus) -> ChildStatus:
-    """The status now, but with the tasks that were stopped for the upgrade as they were."""
+    """The status now, but with the tasks that were stopped for the upgrade as about to start.
+
+    What is running is taken over at once. These are new runs, which wait for their turn and for what
+    they depend on, and so does a group that has no process to take over.
+    """
     children = {child.name: child for child in now.children}
     for old in before.children:
         if _is_live_task(old):
-            children[old.name] = old
+            children[old.name] = dataclasses.replace(old, state="starting", pid=None)
         elif old.name in children:
             children[old.name] = _with_tasks_of(old, children[old.name])
-    return dataclasses.replace(now, children=tuple(children.values()))
+    now = dataclasses.replace(now, children=tuple(children.values()))
+    if now.path and now.state == "running" and not any(each.pid for each in now.walk()):
+        return dataclasses.replace(now, state="starting")
+    return now
 
 
 def _is_live_task(child: ChildStatus) -> bool:

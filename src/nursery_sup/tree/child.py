@@ -17,7 +17,7 @@ import trio
 from . import events, links
 from .errors import StartFailed, StopTimedOut, SupervisionError
 from .run import Fault, Occasion, Run
-from .status import Exit, State
+from .status import ChildStatus, Exit, State
 from .stream import log, logger
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ class Child(abc.ABC):
         "declared",
         "due",
         "dynamic",
+        "earlier",
         "engine",
         "failures",
         "fault",
@@ -103,6 +104,7 @@ class Child(abc.ABC):
         self.watchers: dict[Child, None] | None = None  # Children to poke at its next change.
         self.waiters: dict[Waiter, None] | None = None
         self.kept: dict[object, Any] | None = None
+        self.earlier: ChildStatus | None = None  # How an earlier tree left a run that goes on here.
         self.poked = False
 
     @abc.abstractmethod
@@ -280,6 +282,9 @@ class Child(abc.ABC):
         if run is self.run:
             self.value = run.value
             self.enter("running", self.reason)
+            earlier, self.earlier = self.earlier, None
+            if earlier is not None and earlier.since is not None and earlier.pid == run.pid:
+                self.since, self.reason = earlier.since.timestamp(), earlier.reason
             if run.stop_reason is None:
                 self.announce()
 

@@ -217,7 +217,7 @@ class Engine:
         elif root.gave_up:
             self.give_up(fault, f"{root.spec.subject} gave up")
         elif run.occasion == "boot":
-            self.close(fault.error(StartFailed, f'cannot start "{root.spec.name}"'))
+            self.close(fault.error(StartFailed, f'cannot start "{self.root.spec.name}"'))
 
     def closed_error(self) -> TreeClosed:
         why: Any = self.error

@@ -48,6 +48,7 @@ class Move:
 
     def supervisor(self, parent: Supervisor, declared: ChildSpec, count: int | None = None) -> None:
         """Bring `parent` in line with `declared`, with `count` replicas if it is a set of them."""
+        scaled = count is not None
         if isinstance(parent, ReplicaSet):
             if count is None:
                 kept = declared.replicas == parent.declared.replicas  # Then a scale by hand survives.
@@ -77,7 +78,7 @@ class Move:
             parent.count = count or 0
         if parent.run is not None:
             parent.run.spec = spec
-        self._rearrange(parent, after | before, stopping, starting)
+        self._rearrange(parent, after | before, stopping, starting, scaled)
 
     def _member(
         self,
@@ -154,7 +155,12 @@ class Move:
             stopping.append(child)
 
     def _rearrange(
-        self, parent: Supervisor, children: dict[str, Child], stopping: list[Child], starting: list[Child]
+        self,
+        parent: Supervisor,
+        children: dict[str, Child],
+        stopping: list[Child],
+        starting: list[Child],
+        scaled: bool,
     ) -> None:
         parent.children = children
         ranked = [*children.values(), *(child for child in stopping if child.removed)]
@@ -165,14 +171,15 @@ class Move:
             if child.run is not None:
                 self._leaving.append(child.run)
                 self.waiters.append(requests.until_gone(child))
-        parent.stop_in_order([child for child in stopping if child.removed], "it is not in the new spec")
+        cause = f"{parent.label} was scaled down" if scaled else "it is not in the new spec"
+        parent.stop_in_order([child for child in stopping if child.removed], cause)
         parent.stop_line.join(child for child in stopping if child.run is not None and not child.run.stuck)
         if not parent.working:
             return
         for child in starting:
             child.failures = 0
             child.end_backoff()
-            child.want(child.due or "call", "the spec changed")
+            child.want(child.due or "call", f"{parent.label} was scaled up" if scaled else "the spec changed")
             child.after = self._leaving
             self.waiters.append(Waiter(child, "start"))
         parent.start_line.join(starting)

@@ -12,6 +12,8 @@ def resume(child: Child, before: ChildStatus) -> None:
     """Make `child`, and all below it, go on as `before` describes them."""
     child.restarts, child.last_exit = before.restarts, before.last_exit
     down = before.state in ("stopped", "failed")
+    if before.state == "running" and (before.pid or isinstance(child, Supervisor)):
+        child.earlier = before
     if isinstance(child, Job):
         child.takes_over = before.pid is not None
     if child.parent is not None:
