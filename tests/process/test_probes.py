@@ -64,9 +64,9 @@ async def test_tcp_probe_waits_until_the_port_is_open(host):
     """
     if subprocess.run(python(server, host, port), input=b"\n", capture_output=True).returncode:
         pytest.skip(f"cannot listen on {host}")
-    async with tree_of(ProcessSpec("a", python(server, host, port), ready=TcpProbe(port))):
-        async with await trio.open_tcp_stream(host, port) as stream:
-            assert stream.socket.getpeername()[1] == port
+    spec = ProcessSpec("a", python(server, host, port), ready=TcpProbe(port))
+    async with tree_of(spec), await trio.open_tcp_stream(host, port) as stream:
+        assert stream.socket.getpeername()[1] == port
 
 
 async def test_a_start_that_times_out_gives_the_probes_last_answer_and_the_last_lines():
