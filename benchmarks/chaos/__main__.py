@@ -67,7 +67,8 @@ def torment(options, world):
     while run.total() < options.faults and not run.findings:
         early = run.total() < options.faults / 2
         for _ in range(options.round):
-            run.strike(renewals=early)
+            if not run.findings:
+                run.strike(renewals=early)
         audit(run)
         if not early and not run.findings:
             weights.append(census.weigh(world.daemon))

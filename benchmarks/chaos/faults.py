@@ -97,10 +97,9 @@ class Run:
         return python or words[:1] == ["/child"] or (words[:1] == ["podman"] and "run" in words)
 
     def _suspend(self, chance, suits, longest):
-        pid = self._victim(chance, suits)
-        if pid:
+        if landed := _send(pid := self._victim(chance, suits), signal.SIGSTOP):
             self._later(chance.random() * longest, _send, pid, signal.SIGCONT)
-        return _send(pid, signal.SIGSTOP)
+        return landed
 
     def kill(self, chance):
         return _send(self._victim(chance, self._is_quick), signal.SIGKILL)
