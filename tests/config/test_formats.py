@@ -85,7 +85,7 @@ def test_a_umask_is_always_octal(files, name, text):
         ("n.yaml", "```yaml\nchildren: []\n```", "belong to Markdown"),
         ("n.toml", "children\xa0= []", "no-break space"),
         ("n.json", "{\u201cchildren\u201d: []}", "curly quotes"),
-        ("n.json", '{"children": [],\n}', "n.json:2: not valid JSON"),
+        ("n.json", '{"children":\n[],}', "n.json:2: not valid JSON"),
         ("n.yaml", "children: [{name: a, command: [echo, ${A}]}]", "put quotes around a value that has ${"),
         ("n.yaml", "children: []\n---\nchildren: []", "n.yaml:3: a second YAML document"),
         ("n.yaml", "children: !!python/object/apply:os.getpid []", "tags are not supported"),
