@@ -41,9 +41,9 @@ def test_without_a_failed_check_the_last_failed_call_stays():
 
 def test_the_start_changes_seldom_so_that_the_servers_cache_holds():
     entries, sent = [Entry("task", "Go.")], []
-    for number in range(200):
+    for number in range(120):
         entries += exchange(f"{number:050}")
-        sent.append(fit(entries, 20_000))
+        sent.append(fit(entries, 10_000))
     moves = sum(after[: len(before)] != before for before, after in itertools.pairwise(sent))
     assert 0 < moves < 15
 

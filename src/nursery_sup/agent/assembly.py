@@ -4,6 +4,7 @@ import shlex
 import shutil
 import socket
 import sys
+from typing import Any
 
 from ..process.options import Log
 from ..process.probes import HttpProbe
@@ -16,9 +17,10 @@ from .ollama import OllamaClient
 from .preset import OWN_SERVER, Ollama, Preset
 from .servers import HttpServerSpec, StdioServerSpec
 
-RESTARTS = Backoff(0.1, 2, 5, max_retries=5, first_at_once=True)
-_QUIET = Log(logger=False)
-_STOP_SECONDS = 3
+START_SECONDS = 60
+MOST_RESTARTS = 5
+RESTARTS = Backoff(0.1, 2, 5, max_retries=MOST_RESTARTS, first_at_once=True)
+_PROCESS: dict[str, Any] = {"start_timeout": START_SECONDS, "stop_timeout": 3, "log": Log(logger=False)}
 
 
 async def find_ollama(ollama: Ollama, silence: float) -> tuple[OllamaClient, ProcessSpec | None]:
@@ -47,9 +49,7 @@ async def find_ollama(ollama: Ollama, silence: float) -> tuple[OllamaClient, Pro
     # No cloud, which also ends its look-ups of news. No pruning of what another Ollama is downloading.
     env = {"OLLAMA_NO_CLOUD": "1", "OLLAMA_NOPRUNE": "1", **ollama.env, "OLLAMA_HOST": address}
     ready = HttpProbe(f"http://{address}/api/version")
-    spec = ProcessSpec(
-        models.CHILD, ollama.command, env=env, ready=ready, stop_timeout=_STOP_SECONDS, log=_QUIET
-    )
+    spec = ProcessSpec(models.CHILD, ollama.command, env=env, ready=ready, **_PROCESS)
     return OllamaClient(f"http://{address}", silence), spec
 
 
@@ -66,17 +66,15 @@ def agent_tree(preset: Preset, root: str, ollama: ProcessSpec | None) -> Supervi
             *["--read-only"] * preset.read_only,
         ]
         command = [sys.executable, "-P", "-m", "nursery_sup", *words]
-        servers.append(StdioServerSpec(OWN_SERVER, command, cwd=root, stop_timeout=_STOP_SECONDS, log=_QUIET))
+        servers.append(StdioServerSpec(OWN_SERVER, command, cwd=root, **_PROCESS))
     for name, server in preset.servers.items():
         if server.url is not None:
-            servers.append(HttpServerSpec(name, server.url, headers=server.headers))
+            servers.append(
+                HttpServerSpec(name, server.url, headers=server.headers, start_timeout=START_SECONDS)
+            )
         else:
             cwd, program = server.cwd or root, server.command or ()
-            servers.append(
-                StdioServerSpec(
-                    name, program, env=server.env, cwd=cwd, stop_timeout=_STOP_SECONDS, log=_QUIET
-                )
-            )
+            servers.append(StdioServerSpec(name, program, env=server.env, cwd=cwd, **_PROCESS))
     tools = SupervisorSpec(toolbox.GROUP, servers, order="parallel", restart_limit=None)
     return SupervisorSpec(
         "agent", [*filter(None, [ollama]), tools], restart_limit=None, child_backoff=RESTARTS
