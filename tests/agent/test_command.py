@@ -93,6 +93,7 @@ def test_the_exit_code_says_what_went_wrong(project, ollama, words, code, said):
 
 def test_a_piped_task_is_limited_in_size(project):
     assert "over 1 MB" in project.run("agent", input="x" * 1_000_001, code=2)
+    assert "not text" in project.run("agent", input="\0\0\0\1", code=2)
 
 
 def test_a_missing_extra_gives_the_install_command(project):

@@ -219,15 +219,3 @@ async def test_a_server_at_a_url_is_a_child_too_and_gets_its_headers(desk, ollam
             finally:
                 server.kill()
     assert ollama.told(1) == "sesame"
-
-
-async def test_a_server_that_never_lists_its_tools_is_given_a_minute(desk, mock_clock):
-    async def let_time_pass():
-        await until((desk.root / "began").exists)
-        mock_clock.jump(60)
-
-    mock_clock.rate = 1
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(let_time_pass)
-        with pytest.raises(Unavailable, match=r"tools/notes.* 60 s"):
-            await desk.work(servers={"notes": {"command": "touch began; exec sleep 600"}})

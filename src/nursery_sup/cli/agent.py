@@ -224,15 +224,16 @@ def _way_back(conversation: "Conversation", options: dict[str, Any]) -> str:
 
 
 def _piped_task() -> str:
-    import codecs
+    from nursery_sup.workspace.text import decode
 
     data = b"" if sys.stdin is None or os.isatty(0) else sys.stdin.buffer.read(LONGEST_TASK + 1)
     if len(data) > LONGEST_TASK:
         raise click.UsageError(
             f"The task on stdin is over {LONGEST_TASK // 10**6} MB. Name a file in it instead."
         )
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not (task := data.decode("utf-16" if wide else "utf-8-sig", "replace").replace("\r\n", "\n").strip()):
+    if (text := decode(data)) is None:
+        raise click.UsageError("The task on stdin is not text. Name the file in a task instead.")
+    if not (task := text.content.strip()):
         raise click.UsageError(
             "There is no task. Give one as TASK or on stdin, or use a terminal for a chat."
         )

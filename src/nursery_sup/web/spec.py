@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -12,7 +11,7 @@ import attrs
 from nursery_sup.control.errors import ControlError
 from nursery_sup.control.server_spec import PATH, ServerSpec
 from nursery_sup.tree.checks import check_count
-from nursery_sup.tree.errors import NotSupported
+from nursery_sup.tree.extras import check_extra
 from nursery_sup.tree.policy import SECONDS
 from nursery_sup.tree.status import Exit
 
@@ -45,7 +44,7 @@ class WebSpec(ServerSpec):
         check_count("web", "max_connections", self.max_connections, least=2)
         if not isinstance(self.workspace, str | Path | None) or self.workspace == "":
             raise self._wrong(f"workspace is {self.workspace!r}", "Give the project's folder, such as '.'.")
-        _check_installed()
+        check_extra("web", "serve the dashboard")
 
     async def run(self, context: RunContext) -> Exit | None:
         """Listen until the tree has stopped, then end each stream."""
@@ -65,13 +64,3 @@ class WebSpec(ServerSpec):
                 context.ready()
                 await context.wait_stop_requested()
         return None
-
-
-def _check_installed() -> None:
-    """Raise `NotSupported`, with the command to install them, unless the extra's libraries are there."""
-    for module in ("starlette", "hypercorn", "prometheus_client"):
-        if importlib.util.find_spec(module) is None:
-            raise NotSupported(
-                f"cannot serve the dashboard: {module} is not installed",
-                hint="Install the extra: pip install 'nursery-sup[web]'",
-            )
