@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from datetime import datetime, timedelta
 
 import psutil
 import pytest
@@ -308,3 +309,7 @@ def test_a_process_keeps_its_age_and_its_cause_through_an_upgrade(project):
     before = account()
     project.run("upgrade")
     assert account() == before
+    project.run("stop", "b")
+    [run] = eventually(lambda: project.data("history", "b"))
+    began = datetime.fromisoformat(run["time"]) - timedelta(seconds=run["duration"])
+    assert began < datetime.fromisoformat(before[1][0])  # Before "a" was restarted.

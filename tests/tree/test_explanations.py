@@ -124,3 +124,9 @@ async def test_a_scale_is_given_as_the_cause_of_what_it_starts_and_stops(lab, au
         async with tree.open_events() as events:
             await tree.scale("web", 1)
             assert (await anext(events)).reason == "web was scaled down"
+
+
+async def test_a_rolling_restart_is_given_as_the_cause_of_the_run_that_took_over(lab, autojump_clock):
+    async with open_tree(root(lab.task("web"))) as tree:
+        await tree.restart("web", rolling=True)
+        assert tree.why("web") == "web is running; it started because a rolling restart was asked for"

@@ -285,6 +285,7 @@ class Child(abc.ABC):
             earlier, self.earlier = self.earlier, None
             if earlier is not None and earlier.since is not None and earlier.pid == run.pid:
                 self.since, self.reason = earlier.since.timestamp(), earlier.reason
+                run.began -= max(time.time() - self.since, 0)
             if run.stop_reason is None:
                 self.announce()
 

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 # task has passed no checkpoint.
 _FIRST_STEP: Final = object()
 
+_ROLLED = "a rolling restart was asked for"
+
 
 class Leaf(Child):
     """Runs a spec of any kind through the child protocol.
@@ -144,7 +146,7 @@ class Leaf(Child):
             return
         old = self.run
         if run is self.spare and old is not None and not old.ending:
-            self.run, self.spare = run, old
+            self.run, self.spare, self.reason = run, old, _ROLLED
             super().ready(run)
             old.stop_reason = "a new run took over"
             self.signal(old)
@@ -212,7 +214,7 @@ class Leaf(Child):
         """Begin a second run, which takes over once it is ready. The waiter ends when one run is left."""
         assert self.run is not None and self.spare is None
         run = self.spare = self.new_run("call", self.run.uses)
-        self.emit(events.Starting("a rolling restart was asked for"))
+        self.emit(events.Starting(_ROLLED))
         self.launch(run)
         return Waiter(self, "rolled")
 
