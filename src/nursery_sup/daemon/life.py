@@ -32,6 +32,7 @@ from .claim import Claim
 from .console import open_console
 from .keeper import Keeper, read_config
 from .launch import Options
+from .memory import keep_trimmed
 from .plan import declared
 from .services import OwnService, ResumedService
 from .site import HISTORY_FILE, state_home
@@ -95,6 +96,7 @@ class Daemon:
 
     async def _live(self) -> None:
         raise_limit()
+        keep_trimmed()
         if self._legacy:
             handover.resume(self._legacy["processes"])
             upgrade.reap_bystanders(self._legacy["processes"])
