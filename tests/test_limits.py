@@ -228,6 +228,7 @@ agent/test_loop.py
 agent/test_command.py
   test_a_diagnosis_starts_from_the_evidence_and_its_diff_mends_the_child
     Agent: Lines of output in a diagnosis = cli.agent.LOG_LINES
+  test_a_diagnosis_needs_a_child_that_is_known_or_a_file_that_is_broken
     Agent: Lines of config in a diagnosis = cli.agent.CONFIG_LINES
 agent/test_proposal.py
   test_a_change_that_cannot_be_made_says_why_and_adds_nothing

@@ -141,7 +141,6 @@ children:
   - name: web
     command: [{sys.executable}, app.py]
     restart: never
-{"".join(f"    # note {number}{chr(10)}" for number in range(4, 42))}\
   - name: last
     command: sleep 600
 """
@@ -167,7 +166,6 @@ def test_a_diagnosis_starts_from_the_evidence_and_its_diff_mends_the_child(proje
     assert "exited with code 1" in evidence and "name 'prot' is not defined" in evidence
     assert "nursery.yaml, from line 4:\n  - name: web" in evidence and "sleep 600" not in evidence
     assert ("line 50" in evidence, "line 30" in evidence) == (daemon == "up", False)
-    assert ("note 40" in evidence, "note 41" in evidence) == (True, False)
     assert "No change has been proposed" in ollama.told(1) and 'no tool "edit_file"' in ollama.told(2)
     assert "prot" in project.read("app.py")
     subprocess.run(["git", "apply"], input=diff, cwd=project.folder, text=True, check=True)

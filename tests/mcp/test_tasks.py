@@ -196,7 +196,9 @@ def test_a_daemon_is_started_again_only_to_start_a_child_and_repeats_no_one_off_
     project.write(good)
     for tool, arguments in (("status", {}), ("logs", {}), ("events", {}), ("stop", {"path": "listed"})):
         assert "no daemon runs" in (said := ask.refused(tool, **arguments)) and "start_task" in said
-    ask("start_task", name="listed", wait=1)
+    with ThreadPoolExecutor() as pool:
+        answers = list(pool.map(lambda _: ask("start_task", name="listed", wait=50).data, range(3)))
+    assert len({each["pid"] for each in answers} - {None}) <= 1
     assert ask("info").data["pid"] != pid
     ask("wait_ready", path="listed")
     assert ask("events", since=10**6).data["events"][0]["seq"] == 1

@@ -39,8 +39,8 @@ async def test_fix_and_format_keep_the_form_of_a_file(folder, encoding):
     assert [each["rule"] for each in (await folder.data("lint_code"))["findings"]] == ["F401"]
     fixed = await folder.data("fix_code")
     assert (fixed["changed"], fixed["passed"]) == (["a.py"], True)
-    for check in (True, False):
-        assert (await folder.data("format_code", check=check))["changed"] == ["a.py"]
+    for check, key in ((True, "unformatted"), (False, "changed")):
+        assert (await folder.data("format_code", check=check))[key] == ["a.py"]
     assert folder.read("a.py") == 'x = {"café": 1}\r\n'.encode(encoding)
     assert (folder.path / "a.py").stat().st_mode & 0o777 == 0o755
 

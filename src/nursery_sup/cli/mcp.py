@@ -73,13 +73,6 @@ def mcp_command(
         hint = f"Set {_TOKEN} to ASCII without spaces, as from: openssl rand -hex 24"
         raise ControlError("MCP over HTTP needs a token", hint=hint)
 
-    import trio
-
-    from nursery_sup.control.gate import Gate
-    from nursery_sup.control.port import open_port
-    from nursery_sup.mcp.choosing import choose_tools
-    from nursery_sup.mcp.server import make_server
-    from nursery_sup.mcp.transports import ENDPOINT, serve_http, serve_stdio
     from nursery_sup.workspace.confinement import keep_out_of
     from nursery_sup.workspace.root import Workspace
 
@@ -87,6 +80,15 @@ def mcp_command(
     # With either of these two sets, the assistant can run what it likes anyway.
     if test_mode not in (None, "local") and not read_only and not {"processes", "git"} & set(tools):
         keep_out_of(workspace)
+
+    import trio
+
+    from nursery_sup.control.gate import Gate
+    from nursery_sup.control.port import open_port
+    from nursery_sup.mcp.choosing import choose_tools
+    from nursery_sup.mcp.server import make_server
+    from nursery_sup.mcp.transports import ENDPOINT, serve_http, serve_stdio
+
     # The daemon is found, and started, from there. As spelled, since a link may move to a new release.
     os.environ["PWD"] = absolute(root)
     os.chdir(workspace.root)
