@@ -1,5 +1,6 @@
 """Any child may die in mid-task. Nothing is lost, done twice or left behind."""
 
+import json
 import os
 import signal
 import socket
@@ -9,7 +10,7 @@ import sys
 import pytest
 import trio
 from agent.desk import NOTES_SERVER, until
-from agent.scripted import call, calls, piece, says, stall, uses
+from agent.scripted import Handler, Scripted, call, calls, piece, says, stall, uses
 from daemon.project import is_alive
 
 from nursery_sup import StorageError
@@ -219,3 +220,50 @@ async def test_a_server_at_a_url_is_a_child_too_and_gets_its_headers(desk, ollam
             finally:
                 server.kill()
     assert ollama.told(1) == "sesame"
+
+
+LONG_NAME = "t" * 128
+
+
+class Forgetful(Handler):
+    """An MCP server with sessions. It forgets the first, and its second page of tools has an empty cursor."""
+
+    def end_headers(self):
+        self.send_header("Mcp-Session-Id", str(len(self.server.requests)))
+        super().end_headers()
+
+    def do_GET(self):
+        self.answer(405, {})
+
+    do_DELETE = do_GET
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        tool = {"name": LONG_NAME, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
+        match request:
+            case {"method": "initialize"}:
+                self.server.requests.append(request)
+                about = {"name": "far", "version": "1"}
+                result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}
+            case {"method": "tools/list", "params": {"cursor": ""}}:
+                result = {"tools": [tool]}
+            case {"method": "tools/list"}:
+                result = {"tools": [], "nextCursor": ""}
+            case {"method": "tools/call"} if self.headers["Mcp-Session-Id"] == "1":
+                return self.answer(404, {})
+            case {"method": "tools/call"}:
+                result = {"content": [{"type": "text", "text": f"session {self.headers['Mcp-Session-Id']}"}]}
+            case _:
+                return self.answer(400 if "id" in request else 202, {})
+        self.answer(200, {"jsonrpc": "2.0", "id": request["id"], "result": result})
+
+
+async def test_a_server_that_forgets_the_session_is_connected_to_anew(desk, ollama):
+    ollama.script += [uses(f"far__{LONG_NAME}"), END]
+    far = Scripted()
+    far.RequestHandlerClass = Forgetful
+    try:
+        await desk.work(servers={"far": {"url": f"{far.url}/mcp"}}, checks=[])
+    finally:
+        far.close()
+    assert ollama.told(1) == "session 2"

@@ -16,6 +16,7 @@ from .schemas import Tool, signature
 
 MOST_CALLS = 16
 MOST_STEPS = 8
+_LONGEST_NAME = 200  # Room for MCP's 128 characters, after a server's name.
 _CUT_OFF = "your reply was too long, and was cut off. Make smaller changes"
 _WRAPPED_CALL = re.compile(r"(?:<tool_call>|```(?:json)?)?\s*(\{.*\})\s*(?:</tool_call>|```)?", re.DOTALL)
 
@@ -183,5 +184,5 @@ def _call(function: Any, key: str) -> Call:
     with contextlib.suppress(ControlError, RecursionError):
         # Python reads NaN, and nests deeper than it can write. Once stored, either would spoil every request.
         if isinstance(decode(json.dumps(arguments), "it", ""), dict):
-            return Call(name[:100], arguments)
-    return Call(name[:100], {}, "its arguments were not a JSON object")
+            return Call(name[:_LONGEST_NAME], arguments)
+    return Call(name[:_LONGEST_NAME], {}, "its arguments were not a JSON object")

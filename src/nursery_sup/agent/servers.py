@@ -56,16 +56,16 @@ class Link:
         That may also say what it `changed`. With `passed` alone it is a check, which changes nothing.
 
         Raises:
-            LinkLost: the run ended first.
+            LinkLost: the run ended first, or the server has forgotten the session and needs a new one.
         """
-        from mcp.shared.exceptions import ConnectionClosedError, MCPError
+        from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
         with trio.CancelScope() as scope:
             self._calls.add(scope)
             try:
                 if not self.closed:
                     return _result(await self._client.call_tool(name, dict(arguments)))
-            except ConnectionClosedError:
+            except (ConnectionClosedError, SessionNotFoundError):
                 pass
             except (MCPError, ValueError, RuntimeError) as error:
                 if not self.closed:
@@ -125,7 +125,7 @@ async def _list_tools(client: Any, path: str) -> list[Tool]:
             )
         if len(tools) > MOST_TOOLS:
             raise ValueError(f"it lists more than {MOST_TOOLS:,} tools")
-        if not (cursor := page.next_cursor):
+        if (cursor := page.next_cursor) is None:  # An empty one is a cursor too.
             return tools
 
 
