@@ -1,6 +1,7 @@
 """From a path to nodes: size, encoding, line endings and the choice of a reader."""
 
 import codecs
+import errno
 import os
 import stat
 
@@ -24,7 +25,8 @@ def read_text(path: str) -> str:
         with open(path, "rb") as source:
             data = source.read(MAX_BYTES + 1)
     except OSError as error:
-        raise ConfigError.at(Place(file), f"cannot read it: {error.strerror}. Check the path.") from None
+        way_out = "Raise `ulimit -n`." if error.errno == errno.EMFILE else "Check the path."
+        raise ConfigError.at(Place(file), f"cannot read it: {error.strerror}. {way_out}") from None
     if len(data) > MAX_BYTES:
         raise ConfigError.at(
             Place(file), f"it is larger than {MAX_BYTES // 10**6} MB. Split it with `include`."
