@@ -1,6 +1,6 @@
 """Fuzz our parsers, from a seed, under a cap on memory and time. It exits with 1 on any finding.
 
-    python benchmarks/fuzz [--inputs 20000] [--shapes 100] [--seed 1] [TARGET...]
+    python benchmarks/fuzz [--inputs 10000] [--shapes 100] [--seed 1] [TARGET...]
 
 Each gets spoiled inputs, which it must accept or refuse with an error of ours. It also gets shapes: a
 sample with one piece repeated to 10 kB and to 100 kB, where time and memory must grow in proportion.

@@ -1,19 +1,14 @@
 """From a path to nodes: size, encoding, line endings and the choice of a reader."""
 
-import codecs
 import errno
 import os
 import stat
 
+from nursery_sup.process.text import byte_order_mark, plain
+
 from .document import MAX_BYTES, Node
 from .finding import shown
 from .problems import ConfigError, Place, Problem
-
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 
 
 def read_text(path: str) -> str:
@@ -31,17 +26,19 @@ def read_text(path: str) -> str:
         raise ConfigError.at(
             Place(file), f"it is larger than {MAX_BYTES // 10**6} MB. Split it with `include`."
         )
-    encoding = next((name for marks, name in _MARKS if data.startswith(marks)), "utf-8")
+    encoding = byte_order_mark(data)[1] or "utf-8"
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         place = Place(file, data.count(b"\n", 0, error.start) + 1)
-        raise ConfigError.at(place, f"the text is not valid {encoding.upper()}. Save it as UTF-8.") from None
+        raise ConfigError.at(
+            place, f"the text is not valid {encoding[:6].upper()}. Save it as UTF-8."
+        ) from None
     if "\0" in text:
         raise ConfigError.at(
             Place(file), "it has NUL bytes, as UTF-16 and binary files do. Save it as UTF-8."
         )
-    return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    return plain(text)
 
 
 def read_document(path: str, problems: list[Problem]) -> Node:

@@ -8,16 +8,28 @@ import os
 import stat
 
 MOST_BYTES = 2 * 1024 * 1024
+# UTF-32 comes first: its little-endian mark starts with UTF-16's.
 _MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 
 
+def byte_order_mark(data: bytes) -> tuple[bytes, str | None]:
+    """The mark that `data` begins with, and the encoding of what follows it."""
+    return next((each for each in _MARKS if data.startswith(each[0])), (b"", None))
+
+
+def plain(text: str) -> str:
+    """`text` without its byte order mark or DOS's end of file, and with "\\n" ending each line."""
+    return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_text(path: str) -> str:
-    """The text without its byte order mark, with "\\n" ending each line. Raises OSError.
+    """The `plain` text of a file. Raises OSError.
 
     Bytes that are not UTF-8 are kept as surrogates, so they reach a child's environment unchanged.
     """
@@ -28,9 +40,8 @@ def read_text(path: str) -> str:
         data = file.read(MOST_BYTES + 1) or b""
     if len(data) > MOST_BYTES:
         raise OSError(errno.EFBIG, "it is larger than 2 MiB")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    text = data.decode(encoding, "replace") if encoding else data.decode("utf-8-sig", "surrogateescape")
-    return text.removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    encoding = byte_order_mark(data)[1] or "utf-8"
+    return plain(data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "replace"))
 
 
 def read_pid(path: str) -> int | None:

@@ -6,15 +6,10 @@ import re
 from collections import defaultdict, deque
 from typing import NamedTuple
 
+from nursery_sup.process.text import byte_order_mark
+
 from .errors import WorkspaceError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 _DECLARED = re.compile(rb"(?:[^\n]{0,200}\n)?[ \t]*#[^\n]{0,200}?coding[:=][ \t]*([-\w.]{1,30})")
 
 
@@ -72,7 +67,7 @@ class Text(NamedTuple):
 
 def decode(data: bytes, *, whole: bool = True) -> Text | None:
     """The text in a file's bytes, or in their start, or None if they are not text."""
-    mark, marked = next((each for each in _MARKS if data.startswith(each[0])), (b"", None))
+    mark, marked = byte_order_mark(data)
     body = data[len(mark) :]
     if marked not in (None, "utf-8"):
         encodings = [str(marked)]
