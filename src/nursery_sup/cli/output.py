@@ -63,7 +63,9 @@ def console(*, stderr: bool = False) -> "rich.console.Console":
     from rich.console import Console
 
     colours: Any = "auto" if wants_colour(2 if stderr else 1) else None
-    return Console(stderr=stderr, color_system=colours, markup=False, emoji=False, highlight=False)
+    return Console(
+        stderr=stderr, color_system=colours, no_color=False, markup=False, emoji=False, highlight=False
+    )
 
 
 def rich_table(headings: Sequence[str], rows: Sequence[Row], width: int) -> "rich.table.Table":
