@@ -30,7 +30,7 @@ def run(script, folder):
     return result.stdout
 
 
-@pytest.mark.parametrize(("code", "output"), snippets())
+@pytest.mark.parametrize(("code", "output"), list(snippets()))
 def test_a_snippet_runs_and_prints_what_the_page_shows(code, output, tmp_path, monkeypatch):
     monkeypatch.setenv("NURSERY_SUP_HOME", str(tmp_path))
     (tmp_path / "snippet.py").write_text(code)
