@@ -192,7 +192,7 @@ def test_a_client_that_stops_reading_loses_its_place(monkeypatch):
             with site.http.stream("GET", "/api/open_events") as response:
                 return response.status_code == 200
 
-        eventually(admitted)
+        assert eventually(admitted)
 
 
 def test_a_client_that_does_not_read_cannot_keep_the_tree_from_closing(caplog):
