@@ -286,6 +286,7 @@ async def test_a_follower_waits_for_a_first_run_and_is_told_when_the_child_is_re
     ):
         nursery.start_soon(tree.start, "a")
         assert (await tree.follow_logs("a")).lines == ("hi",)
+        await tree.wait_ready("a")  # Its output can arrive before the news of its spawn.
         nursery.start_soon(tree.remove, "a")
         assert (await tree.follow_logs("a")).ended
 
